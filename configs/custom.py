@@ -1,0 +1,30 @@
+"""SOAR on your own videos, from ImageNet weights. docs/results.md has the figures of `small`.
+
+python launch/train.py --config=configs/custom.py[:small] --config.data.train=SOURCE
+    [--config.data.test=SOURCE] [--config.data.unknown=SOURCE]
+
+Without a variant it trains an I3D-R50 and wants an accelerator. `small` suits a laptop.
+"""
+
+from ml_collections import ConfigDict
+
+from soar_jax.config import default_config
+from soar_jax.errors import SoarError
+
+
+def get_config(variant: str = "") -> ConfigDict:
+    config = default_config()
+    # Direction can define a class, so mirroring is left to those who know that theirs does not.
+    config.clip.update(sampler="centred", flip=False)
+    config.model.weights = "hf:timm/resnet50.tv_in1k"
+    config.scenes.update(source="clusters", weights="hf:timm/resnet18.tv_in1k")
+    config.train.update(epochs=30, batch_size=16, learning_rate=0.005, schedule="cosine", warmup_epochs=1.0)
+    config.test.update(clips=3, crops=3)
+    if variant == "small":
+        config.clip.update(frames=8, interval=4, short_side=128, size=112)
+        config.model.update(backbone="resnet18", weights="hf:timm/resnet18.tv_in1k", frozen_stages=3)
+        config.train.update(epochs=6)
+        config.test.update(clips=3, crops=1)
+    elif variant:
+        raise SoarError(f"The config custom has no variant {variant!r}. Its only one is small.")
+    return config

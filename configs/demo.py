@@ -1,0 +1,21 @@
+"""SOAR on generated videos, with nothing to download. docs/results.md has its figures.
+
+python launch/train.py --config=configs/demo.py
+"""
+
+from ml_collections import ConfigDict
+
+from soar_jax.config import default_config
+
+
+def get_config() -> ConfigDict:
+    config = default_config()
+    config.data.update(train="demo:train", test="demo:test", unknown="demo:unknown")
+    # A mirror image would turn one slide into the other.
+    config.clip.update(frames=8, interval=1, sampler="centred", short_side=64, size=64, flip=False)
+    config.model.update(backbone="tiny", dropout=0.1)
+    config.scenes.source = "given"
+    config.train.update(epochs=6, batch_size=16, optimizer="adamw", learning_rate=0.003, weight_decay=0.01)
+    config.train.update(schedule="cosine", warmup_epochs=0.5)
+    config.test.update(clips=2, crops=1)
+    return config

@@ -1,0 +1,61 @@
+"""Cuts views out of a video onto a canvas of fixed size, so that no video's size makes the device recompile."""
+
+import collections
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from soar_jax.data.decoding import decode
+from soar_jax.data.index import VideoIndex
+from soar_jax.data.sampling import View
+
+
+class RawClip(NamedTuple):
+    """What the host sends to the device for one view: 1.5 bytes a pixel. Batches add leading axes."""
+
+    luma: Any  # uint8 [T, S, S]
+    chroma: Any  # uint8 [T, 2, S/2, S/2]
+    colour: Any  # float32 [4, 3]: YUV to RGB
+    span: Any  # float32 [2, 2]: where the crop starts and ends along rows and columns; a mirrored one runs backwards
+    valid: Any  # float32 [2]: the rows and columns of the canvas that hold picture
+
+
+def cut_views(path: str, index: VideoIndex, views: Sequence[View]) -> list[RawClip]:
+    """Decodes each needed frame once. The views share one `picture` size."""
+    picture = np.array(views[0].picture)
+    # Room for the largest crop, the neighbours that interpolation reads, and an even start.
+    canvas = 2 * (picture.min() // 2) + 6
+    # Only shrinking happens here: enlarging is cheaper on the device.
+    size = np.minimum(index.size, picture)
+    size += size % 2
+    valid = np.minimum(size, canvas)
+
+    clips, destinations = [], collections.defaultdict(list)
+    for view in views:
+        top, left, side = view.box
+        span = np.array([[top, top + side], [left, left + side]]) * (size / picture)[:, None]
+        corner = np.clip(2 * ((span[:, 0] - 1) // 2), 0, size - valid).astype(int)
+        span -= corner[:, None]
+        if view.flip:
+            span[1] = span[1, ::-1]
+        clip = RawClip(
+            luma=np.zeros((len(view.frames), canvas, canvas), np.uint8),
+            chroma=np.zeros((len(view.frames), 2, canvas // 2, canvas // 2), np.uint8),
+            colour=np.zeros((4, 3), np.float32),
+            span=span.astype(np.float32),
+            valid=valid.astype(np.float32),
+        )
+        clips.append(clip)
+        for time, number in enumerate(view.frames):
+            destinations[number].append((clip, time, *corner.tolist()))
+
+    height, width = valid.tolist()
+    for number, (y, u, v, colour) in decode(path, index, np.array(list(destinations)), tuple(size.tolist())):
+        for clip, time, top, left in destinations[number]:
+            clip.colour[...] = colour
+            clip.luma[time, :height, :width] = y[top : top + height, left : left + width]
+            window = np.s_[top // 2 : (top + height) // 2, left // 2 : (left + width) // 2]
+            clip.chroma[time, 0, : height // 2, : width // 2] = u[window]
+            clip.chroma[time, 1, : height // 2, : width // 2] = v[window]
+    return clips

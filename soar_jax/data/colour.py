@@ -1,0 +1,27 @@
+"""YUV to RGB, for NumPy on the host and JAX on the device alike."""
+
+import functools
+from typing import Any
+
+import numpy as np
+
+# The weights of red and blue in luma, by FFmpeg's AVColorSpace. Like FFmpeg, we read anything else as BT.601.
+_LUMA_WEIGHTS = {1: (0.2126, 0.0722), 4: (0.30, 0.11), 7: (0.212, 0.087), 9: (0.2627, 0.0593), 10: (0.2627, 0.0593)}
+_BT601 = (0.299, 0.114)
+
+
+@functools.cache
+def colour_matrix(colorspace: int, full_range: bool) -> np.ndarray:
+    """The [4, 3] matrix that takes 8-bit (Y, U, V, 1) to RGB in 0..255."""
+    red, blue = _LUMA_WEIGHTS.get(colorspace, _BT601)
+    green = 1 - red - blue
+    u = np.array([0, -blue / green, 1]) * 2 * (1 - blue)
+    v = np.array([1, -red / green, 0]) * 2 * (1 - red)
+    black, luma_gain, chroma_gain = (0, 1, 1) if full_range else (16, 255 / 219, 255 / 224)
+    linear = np.stack([np.full(3, luma_gain), u * chroma_gain, v * chroma_gain])
+    return np.vstack([linear, -np.array([black, 128, 128]) @ linear]).astype(np.float32)
+
+
+def to_rgb(y: Any, u: Any, v: Any, matrix: Any) -> Any:
+    """Three planes of one shape to float RGB [..., 3] in 0..255."""
+    return (y[..., None] * matrix[0] + u[..., None] * matrix[1] + v[..., None] * matrix[2] + matrix[3]).clip(0, 255)

@@ -1,0 +1,1 @@
+"""Pure, per-example, float32 losses. Equation numbers are those of the SOAR paper."""

@@ -1,0 +1,38 @@
+"""The action and scene classifiers. Both apply to pooled features and to each cell of a feature map alike."""
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+
+from soar_jax.models.conv import matmul
+
+
+def pool(feature_map: jax.Array) -> jax.Array:
+    """[B, T, H, W, D] to float32 [B, D]."""
+    return feature_map.astype(jnp.float32).mean((1, 2, 3))
+
+
+def action_head(features: int, classes: int, *, rngs: nnx.Rngs) -> nnx.Linear:
+    return nnx.Linear(features, classes, kernel_init=nnx.initializers.normal(0.01), precision="highest", rngs=rngs)
+
+
+class SceneHead(nnx.Module):
+    """The five-layer scene classifier H_s of section 4.3."""
+
+    def __init__(self, features: int, scenes: int, *, rngs: nnx.Rngs) -> None:
+        self.hidden = nnx.List([nnx.Linear(features, features, rngs=rngs) for _ in range(4)])
+        self.output = nnx.Linear(features, scenes, precision="highest", rngs=rngs)
+
+    def __call__(self, features: jax.Array) -> jax.Array:
+        """[B, D] to float32 logits [B, N]."""
+        return self.output(self._embed(features))
+
+    def activation_map(self, feature_map: jax.Array, scene: jax.Array) -> jax.Array:
+        """M [B, T, H, W]: each cell's logit for its clip's `scene` [B]. The other N - 1 logits are never computed."""
+        column, bias = self.output.kernel[...].T[scene], self.output.bias[...][scene]  # type: ignore[index]
+        return (self._embed(feature_map) * column[:, None, None, None]).sum(-1) + bias[:, None, None, None]
+
+    def _embed(self, x: jax.Array) -> jax.Array:
+        for layer in self.hidden:
+            x = jax.nn.leaky_relu(matmul(x, layer.kernel[...].astype(x.dtype)) + layer.bias[...].astype(x.dtype))
+        return x.astype(jnp.float32)

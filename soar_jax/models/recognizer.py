@@ -1,0 +1,49 @@
+"""The network that is deployed, and the same network beside the adversaries that it trains against."""
+
+import dataclasses
+
+import jax
+from flax import nnx
+
+from soar_jax.models.decoder import Decoder
+from soar_jax.models.heads import SceneHead, action_head, pool
+from soar_jax.models.resnet import ResNet3D, ResNetSpec
+
+
+class Recognizer(nnx.Module):
+    """A backbone and a linear classifier."""
+
+    def __init__(self, spec: ResNetSpec, classes: int, frozen_stages: int = 0, *, rngs: nnx.Rngs) -> None:
+        self.backbone = ResNet3D(spec, frozen_stages, rngs=rngs)
+        self.head = action_head(spec.features, classes, rngs=rngs)
+
+    def __call__(self, clips: jax.Array) -> tuple[jax.Array, jax.Array]:
+        """Normalised clips [B, T, H, W, 3] to float32 logits [B, C] and features [B, D], in evaluation mode."""
+        features = pool(self.backbone(clips, train=False))
+        return self.head(features), features
+
+
+@dataclasses.dataclass(frozen=True)
+class Architecture:
+    spec: ResNetSpec
+    classes: int
+    frozen_stages: int = 0
+    decoder: bool = False
+    scenes: int = 0  # none: no scene head
+
+
+class Soar(nnx.Module):
+    """Everything that training updates. An adversary that is switched off does not exist."""
+
+    def __init__(self, architecture: Architecture, *, rngs: nnx.Rngs) -> None:
+        spec, scenes = architecture.spec, architecture.scenes
+        # Separate streams, so that an ablation starts from the same weights in the parts that it keeps.
+        streams = [nnx.Rngs(rngs.params()) for _ in range(3)]
+        self.recognizer = Recognizer(spec, architecture.classes, architecture.frozen_stages, rngs=streams[0])
+        self.decoder = Decoder(spec.features, spec.strides, rngs=streams[1]) if architecture.decoder else None
+        self.scene_head = SceneHead(spec.features, scenes, rngs=streams[2]) if scenes else None
+
+    def is_trainable(self, path: tuple[str | int, ...], variable: nnx.Variable) -> bool:
+        """An NNX filter for the parameters that the optimiser updates."""
+        frozen = path[:2] == ("recognizer", "backbone") and self.recognizer.backbone.is_frozen(path[2:])
+        return isinstance(variable, nnx.Param) and not frozen

@@ -1,0 +1,1 @@
+"""Device preprocessing, the training step and the loop around it."""

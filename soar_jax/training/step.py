@@ -1,0 +1,102 @@
+"""The training state, and the one jitted step that every method goes through."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from flax import nnx
+from jax.sharding import Mesh
+from ml_collections import ConfigDict
+
+from soar_jax.config import microbatch_size, uses_decoder
+from soar_jax.data.canvas import RawClip
+from soar_jax.models.pretrained import VariablePath, assign
+from soar_jax.models.recognizer import Architecture, Soar
+from soar_jax.models.resnet import BACKBONES
+from soar_jax.training.devices import replicated, split_along
+from soar_jax.training.objective import Metrics, objective
+from soar_jax.training.optimizer import learning_rate, make_optimizer
+from soar_jax.training.preprocess import preprocess
+
+
+class TrainState(NamedTuple):
+    step: jax.Array
+    params: nnx.State  # what the optimiser updates
+    rest: nnx.State  # batch statistics and frozen weights
+    optimizer: Any
+
+
+class Batch(NamedTuple):
+    clips: RawClip
+    labels: Any  # int32 [B]
+    scenes: Any  # float32 [B, N], or None without a scene head
+
+
+def architecture(config: ConfigDict, classes: int, scenes: int = 0) -> Architecture:
+    spec = BACKBONES[config.model.backbone]
+    return Architecture(spec, classes, config.model.frozen_stages, uses_decoder(config), scenes)
+
+
+class Learner:
+    """Creates and advances a `TrainState` that is replicated over the mesh."""
+
+    def __init__(self, config: ConfigDict, architecture: Architecture, steps_per_epoch: int, mesh: Mesh) -> None:
+        self._config, self._architecture, self._mesh = config, architecture, mesh
+        self._schedule = learning_rate(config.train, steps_per_epoch)
+        self._optimizer = make_optimizer(config.train, self._schedule)
+        self._graph = nnx.graphdef(nnx.eval_shape(lambda: Soar(architecture, rngs=nnx.Rngs(0))))
+        self._create = jax.jit(self._new_state, out_shardings=replicated(mesh))
+        self.step = jax.jit(self._step, donate_argnums=0, out_shardings=replicated(mesh))
+
+    def initial_state(self, pretrained: Mapping[VariablePath, np.ndarray]) -> TrainState:
+        """Random weights from the seed, except for the recogniser's variables in `pretrained`."""
+        return self._create(self._config.seed, nnx.from_flat_state(list(pretrained.items())))
+
+    def abstract_state(self) -> TrainState:
+        """Shapes, types and shardings, for restoring into."""
+        return self._create.eval_shape(0, nnx.State({}))
+
+    def shard(self, batch: Batch) -> Batch:
+        """Sends a host batch [B, ...] to the devices as microbatches [A, B / A, ...], each split over the mesh."""
+        size = microbatch_size(self._config)
+        batch = jax.tree.map(lambda x: x.reshape(-1, size, *x.shape[1:]), batch)
+        return jax.device_put(batch, split_along(self._mesh, axis=1))
+
+    def _new_state(self, seed: jax.Array, pretrained: nnx.State) -> TrainState:
+        model = Soar(self._architecture, rngs=nnx.Rngs(_keys(seed)[0]))
+        assign(model.recognizer, dict(nnx.to_flat_state(pretrained)))
+        params, rest = nnx.state(model, model.is_trainable, ...)
+        return TrainState(jnp.zeros((), jnp.int32), params, rest, self._optimizer.init(params))
+
+    def _step(self, state: TrainState, batch: Batch) -> tuple[TrainState, Metrics]:
+        count = len(batch.labels)
+        keys = jax.random.split(jax.random.fold_in(_keys(self._config.seed)[1], state.step), count)
+        differentiate = jax.grad(self._loss, has_aux=True)
+
+        def accumulate(carry: tuple[Any, nnx.State], inputs: tuple[Batch, jax.Array]) -> tuple[Any, Metrics]:
+            total, rest = carry
+            gradient, (rest, metrics) = differentiate(state.params, rest, *inputs)
+            return (optax.tree.add_scale(total, 1 / count, gradient), rest), metrics
+
+        start = (optax.tree.zeros_like(state.params), state.rest)
+        (gradient, rest), metrics = jax.lax.scan(accumulate, start, (batch, keys), unroll=count == 1)
+        updates, optimizer = self._optimizer.update(gradient, state.optimizer, state.params)
+        metrics = jax.tree.map(jnp.mean, metrics)
+        metrics |= {"gradient_norm": optax.tree.norm(gradient), "learning_rate": self._schedule(state.step)}
+        return TrainState(state.step + 1, optax.apply_updates(state.params, updates), rest, optimizer), metrics
+
+    def _loss(
+        self, params: nnx.State, rest: nnx.State, batch: Batch, key: jax.Array
+    ) -> tuple[jax.Array, tuple[nnx.State, Metrics]]:
+        model = nnx.merge(self._graph, params, rest, copy=True)
+        clips = preprocess(batch.clips, self._config.clip.size)
+        loss, metrics = objective(model, clips, batch.labels, batch.scenes, key, self._config)
+        return loss, (nnx.state(model, model.is_trainable, ...)[1], metrics)
+
+
+def _keys(seed: int | jax.Array) -> jax.Array:
+    """One key for the initial weights and one for dropout."""
+    return jax.random.split(jax.random.key(seed))

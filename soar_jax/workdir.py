@@ -1,0 +1,83 @@
+"""The folder that holds one run, and the record that ties it to its config and data."""
+
+import contextlib
+import dataclasses
+import json
+from collections.abc import Iterator
+from pathlib import Path
+
+import filelock
+from ml_collections import ConfigDict
+
+from soar_jax.config import differences, flatten, from_flat
+from soar_jax.errors import SoarError
+from soar_jax.storage import check_format, write_json
+
+FORMAT = 1  # of run.json and of the checkpoints beside it
+
+# What evaluation may change, because the weights do not depend on it.
+EVALUATION_KEYS = ("data.test", "data.unknown", "data.workers", "model.precision", "test.clips", "test.crops")
+# What a resumed run may change. Videos and scene weights are compared by content, not by path.
+_RESUMABLE_KEYS = (*EVALUATION_KEYS, "data.train", "model.weights", "scenes.weights", "train.epochs")
+
+
+@dataclasses.dataclass(frozen=True)
+class Run:
+    config: ConfigDict
+    classes: list[str]
+    inputs: dict[str, str]  # fingerprints of what the config's paths led to, by config key
+
+
+class Workdir:
+    def __init__(self, path: str | Path) -> None:
+        if "://" in str(path):
+            raise SoarError(f"The work directory {path} is not a local path. Use a folder on a mounted disk.")
+        self.path = Path(path).expanduser().absolute()
+        self.record = self.path / "run.json"
+        self.checkpoints = self.path / "checkpoints"
+        self.scenes = self.path / "scenes.npz"
+        self.log = self.path / "log.jsonl"
+        self.tensorboard = self.path / "tensorboard"
+        self.outputs = self.path / "outputs"
+        self.metrics = self.path / "metrics.json"
+
+    def read(self) -> Run:
+        if not self.record.is_file():
+            raise SoarError(f"{self.path} has no run.json. Pass the --workdir that training printed.")
+        try:
+            record = json.loads(self.record.read_text())
+            check_format(self.record, record["format"], FORMAT)
+            return Run(from_flat(record["config"]), record["classes"], record["inputs"])
+        except (ValueError, KeyError, TypeError) as error:
+            raise SoarError(f"{self.record} is damaged ({error}). Restore it, or train in a new --workdir.") from error
+
+    def write(self, run: Run) -> None:
+        record = {"format": FORMAT, "config": flatten(run.config), "classes": run.classes, "inputs": run.inputs}
+        write_json(self.record, record)
+
+    def check_resumes(self, config: ConfigDict, inputs: dict[str, str]) -> None:
+        """Refuses to carry on the run that is here with other settings or inputs."""
+        started = self.read()
+        changes = differences(started.config, config, ignored=_RESUMABLE_KEYS)
+        changes += [f"the content of config.{key} has changed" for key in inputs if inputs[key] != started.inputs[key]]
+        if changes:
+            listing = "\n  ".join(changes)
+            raise SoarError(
+                f"{self.path} holds another run:\n  {listing}\nUndo that to resume, or pass a new --workdir."
+            )
+
+    @contextlib.contextmanager
+    def claim(self) -> Iterator[None]:
+        """Keeps other trainers out. The system frees the claim of a process that dies."""
+        if not self.record.exists() and (taken := [p for p in self._products() if p.exists()]):
+            raise SoarError(f"{taken[0]} exists, but is not from a run of ours. Pass a new --workdir.")
+        self.path.mkdir(parents=True, exist_ok=True)
+        try:
+            claim = filelock.FileLock(self.path / ".lock").acquire(blocking=False)
+        except filelock.Timeout:
+            raise SoarError(f"Another process is training in {self.path}. Stop it, or pass a new --workdir.") from None
+        with claim:
+            yield
+
+    def _products(self) -> tuple[Path, ...]:
+        return self.checkpoints, self.scenes, self.log, self.tensorboard, self.outputs, self.metrics
