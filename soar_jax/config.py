@@ -99,8 +99,7 @@ def flatten(config: ConfigDict) -> dict[str, Any]:
 def from_flat(settings: Mapping[str, Any]) -> ConfigDict:
     """The inverse of `flatten`, also after a trip through JSON. Settings that are absent keep their defaults."""
     config = default_config()
-    for key, value in settings.items():
-        config[key] = type(_default(key))(value)
+    config.update_from_flattened_dict({key: type(_default(key))(value) for key, value in settings.items()})
     return config
 
 
@@ -109,13 +108,14 @@ def override(config: ConfigDict, key: str, text: str) -> None:
     kind = type(_default(key))
     try:
         if kind is bool:
-            config[key] = _BOOLEANS[text.lower()]
+            value: Any = _BOOLEANS[text.lower()]
         elif kind is tuple:
-            config[key] = tuple(float(item) for item in text.strip("()[], ").split(","))
+            value = tuple(float(item) for item in text.strip("()[], ").split(","))
         else:
-            config[key] = kind(text)
+            value = kind(text)
     except (KeyError, ValueError):
         raise SoarError(f"config.{key} must be {_KINDS[kind]}, not {text!r}.") from None
+    config.update_from_flattened_dict({key: value})
 
 
 def validate(config: ConfigDict) -> None:

@@ -126,7 +126,7 @@ def _generate(videos: list[Video], folder: Path, seed: int) -> None:
         frames = render(str(video.label), str(video.scene), np.random.default_rng([seed, number]))
         with av.open(str(scratch / video.id), "w") as container:
             stream = container.add_stream("libx264", rate=12, options={"crf": "18", "preset": "ultrafast"})
-            stream.height = stream.width = SIZE
+            stream.codec_context.height = stream.codec_context.width = SIZE
             stream.codec_context.thread_count = 1
             for frame in frames:
                 container.mux(stream.encode(av.VideoFrame.from_ndarray(frame, "rgb24")))

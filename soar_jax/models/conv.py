@@ -11,8 +11,9 @@ import jax.numpy as jnp
 from flax import nnx
 from jax import lax
 
+from soar_jax.models.conv2d import conv_frames
+
 Triple = tuple[int, int, int]
-Padding = tuple[tuple[int, int], tuple[int, int]]
 
 
 class Conv3D(nnx.Module):
@@ -46,7 +47,7 @@ def conv3d(x: jax.Array, kernel: jax.Array, stride: Triple) -> jax.Array:
     kernel = jnp.moveaxis(kernel, 0, 2).reshape(h, w, t * inputs, outputs)
     if inputs <= 4 and stride[1:] == (2, 2):
         return _stem(x, kernel)
-    return _conv_frames(x, kernel, stride[1:], ((h // 2, h // 2), (w // 2, w // 2)))
+    return conv_frames(x, kernel, stride[1:], (h // 2, w // 2))
 
 
 def matmul(x: jax.Array, matrix: jax.Array) -> jax.Array:
@@ -74,12 +75,6 @@ def _stack_time(x: jax.Array, size: int, stride: int) -> jax.Array:
     return jnp.concatenate(_taps(x, 1, size, stride), axis=-1)
 
 
-def _conv_frames(x: jax.Array, kernel: jax.Array, stride: tuple[int, int], padding: Padding) -> jax.Array:
-    frames = x.reshape(-1, *x.shape[2:])
-    y = lax.conv_general_dilated(frames, kernel, stride, padding, dimension_numbers=("NHWC", "HWIO", "NHWC"))
-    return y.reshape(*x.shape[:2], *y.shape[1:])
-
-
 def _stem(x: jax.Array, kernel: jax.Array) -> jax.Array:
     """A stride-2 convolution of few channels, as a stride-1 convolution of 2x2 pixel blocks."""
     (h, w), (height, width) = kernel.shape[:2], x.shape[2:4]
@@ -89,38 +84,4 @@ def _stem(x: jax.Array, kernel: jax.Array) -> jax.Array:
     x = x.reshape(b, t, height // 2, 2, width // 2, 2 * channels).swapaxes(3, 4)
     kernel = jnp.pad(kernel, ((0, 1), (0, 1), (0, 0), (0, 0)))
     kernel = kernel.reshape(h // 2 + 1, 2, w // 2 + 1, 2 * channels, -1).swapaxes(1, 2)
-    return _block_conv(x.reshape(*x.shape[:4], -1), kernel.reshape(*kernel.shape[:2], 4 * channels, -1))
-
-
-def _unpadded_conv(x: jax.Array, kernel: jax.Array) -> jax.Array:
-    return _conv_frames(x, kernel, (1, 1), ((0, 0), (0, 0)))
-
-
-def _block_conv_forward(x: jax.Array, kernel: jax.Array) -> tuple[jax.Array, tuple[jax.Array, jax.Array]]:
-    return _unpadded_conv(x, kernel), (x, kernel)
-
-
-def _block_conv_backward(saved: tuple[jax.Array, jax.Array], cotangent: jax.Array) -> tuple[jax.Array, jax.Array]:
-    x, kernel = saved
-    by_x, by_kernel = jax.vjp(_unpadded_conv, x, kernel)[1](cotangent)
-    return by_x, lax.platform_dependent(cpu=lambda: _kernel_gradient(x, cotangent), default=lambda: by_kernel)
-
-
-def _kernel_gradient(x: jax.Array, cotangent: jax.Array) -> jax.Array:
-    """The kernel gradient of `_unpadded_conv`, a frame at a time so that the patches stay in the CPU's cache."""
-    height, width, outputs = cotangent.shape[2:]
-    h, w = x.shape[2] - height + 1, x.shape[3] - width + 1
-
-    def add_frame(total: jax.Array, pair: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, None]:
-        frame, gradient = pair
-        rows = jnp.concatenate([frame[:, :, j : j + width] for j in range(w)], axis=-1)
-        shifted = jnp.concatenate([jnp.pad(gradient, ((0, 0), (i, h - 1 - i), (0, 0), (0, 0))) for i in range(h)], -1)
-        return total + rows.reshape(-1, rows.shape[-1]).T @ shifted.reshape(-1, h * outputs), None
-
-    start = jnp.zeros((w * x.shape[-1], h * outputs), x.dtype)
-    total, _ = lax.scan(add_frame, start, (x.swapaxes(0, 1), cotangent.swapaxes(0, 1)))
-    return jnp.moveaxis(total.reshape(w, x.shape[-1], h, outputs), 2, 0)
-
-
-_block_conv = jax.custom_vjp(_unpadded_conv)
-_block_conv.defvjp(_block_conv_forward, _block_conv_backward)
+    return conv_frames(x.reshape(*x.shape[:4], -1), kernel.reshape(*kernel.shape[:2], 4 * channels, -1), (1, 1), (0, 0))

@@ -15,7 +15,9 @@ STD = np.array([58.395, 57.12, 57.375], np.float32)
 
 def preprocess(raw: RawClip, size: int) -> jax.Array:
     """A batch of raw clips to float32 [B, T, size, size, 3], normalised with ImageNet's mean and deviation."""
-    return (jax.vmap(functools.partial(_rgb, size=size))(raw) - MEAN) / STD
+    clips = (jax.vmap(functools.partial(_rgb, size=size))(raw) - MEAN) / STD
+    # Without the barrier, XLA repeats the colour conversion inside every consumer of the clips.
+    return jax.lax.optimization_barrier(clips)
 
 
 def _rgb(raw: RawClip, size: int) -> jax.Array:

@@ -48,7 +48,9 @@ class Learner:
         self._schedule = learning_rate(config.train, steps_per_epoch)
         self._optimizer = make_optimizer(config.train, self._schedule)
         self._graph = nnx.graphdef(nnx.eval_shape(lambda: Soar(architecture, rngs=nnx.Rngs(0))))
-        self._create = jax.jit(self._new_state, out_shardings=replicated(mesh))
+        # Run once, so not worth the seconds that optimising it would take.
+        unoptimised = {"xla_backend_optimization_level": 0}
+        self._create = jax.jit(self._new_state, out_shardings=replicated(mesh), compiler_options=unoptimised)
         self.step = jax.jit(self._step, donate_argnums=0, out_shardings=replicated(mesh))
 
     def initial_state(self, pretrained: Mapping[VariablePath, np.ndarray]) -> TrainState:

@@ -1,0 +1,39 @@
+import importlib.util
+import os
+from pathlib import Path
+
+import hypothesis
+import jax
+import pytest
+
+# Before anything touches a device: the tests in this process see a mesh of four.
+jax.config.update("jax_platforms", "cpu")
+jax.config.update("jax_num_cpu_devices", 4)
+os.environ["JAX_PLATFORMS"] = "cpu"
+os.environ["HF_HUB_OFFLINE"] = "1"
+
+hypothesis.settings.register_profile("quick", max_examples=25, deadline=None, derandomize=True, database=None)
+hypothesis.settings.load_profile("quick")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def cache(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("cache")
+    os.environ["SOAR_CACHE"] = str(folder)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def shared():
+    if "SOAR_TEST_DATA" not in os.environ:
+        pytest.skip("SOAR_TEST_DATA does not name the folder of real videos and reference outputs")
+    return Path(os.environ["SOAR_TEST_DATA"]).absolute()
+
+
+@pytest.fixture(scope="session")
+def seeded(shared):
+    """The module that makes the weights and clips behind the reference outputs."""
+    spec = importlib.util.spec_from_file_location("seeded", shared / "reference" / "seeded.py")
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module

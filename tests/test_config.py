@@ -1,0 +1,93 @@
+import json
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+from soar_jax import SoarError
+from soar_jax.cli import load_config
+from soar_jax.config import default_config, flatten, from_flat, override, validate
+from soar_jax.losses.evidential import EVIDENCE
+from soar_jax.models.resnet import BACKBONES
+from soar_jax.training.optimizer import learning_rate, make_optimizer
+
+
+@pytest.mark.parametrize(
+    "name", ["demo", "custom", "custom:small", "soar", "soar:literal", "soar:released", "soar:pod"]
+)
+def test_bundled_configs_are_valid_and_survive_json(name):
+    config = load_config(name)
+    config.data.train = "clips"
+    validate(config)
+    assert from_flat(json.loads(json.dumps(flatten(config)))) == config
+
+
+def test_every_backbone_and_evidence_function_can_be_chosen():
+    config = load_config("demo")
+    for key, choices in {"model.backbone": BACKBONES, "model.evidence": EVIDENCE}.items():
+        for choice in choices:
+            override(config, key, choice)
+            validate(config)
+            assert config[key] == choice
+
+
+def test_the_docs_list_exactly_the_settings():
+    page = (Path(__file__).parents[1] / "docs" / "configuration.md").read_text().partition("## Settings")[2]
+    assert set(re.findall(r"^\| `([\w.]+)` \|", page, re.MULTILINE)) == set(flatten(default_config()))
+
+
+def test_overrides_are_read_by_the_type_of_the_setting():
+    config = default_config()
+    for key, text in {"clip.flip": "False", "clip.crop_scales": "(1, 0.5)", "adrecon.weight": "2", "seed": "7"}.items():
+        override(config, key, text)
+    assert (config.clip.flip, config.clip.crop_scales, config.adrecon.weight, config.seed) == (False, (1, 0.5), 2, 7)
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ("train.epoch=3", r"Did you mean config\.train\.epochs"),
+        ("train.epochs=2.5", "config.train.epochs must be a whole number"),
+        ("clip.flip=maybe", "True or False"),
+        ("method=sore", "one of soar, edl, softmax"),
+        ("train.learning_rate=nan", "learning_rate must be above 0"),
+        ("train.batch_size=24", "multiple of config.train.microbatch_size"),
+        ("model.backbone=i3d_r50 clip.frames=4", "at least 5"),
+        ("model.frozen_stages=2", "random weights"),
+        ("data.test=", "Set config.data.test"),
+        ("data.train=", "config.data.train must be a source"),
+        ("scenes.source=clusters", "needs config.scenes.weights"),
+    ],
+)
+def test_bad_settings_are_named(settings, message):
+    config = load_config("demo")
+    with pytest.raises(SoarError, match=message):
+        for setting in settings.split():
+            override(config, *setting.split("="))
+        validate(config)
+
+
+def test_the_papers_optimiser_follows_pytorch_through_both_decays():
+    train = load_config("soar").train
+    train.weight_decay = 0.1  # large enough to see
+    optimizer = make_optimizer(train, learning_rate(train, steps_per_epoch=2))
+    ours = np.array([1.0, -2.0], np.float32)
+    state, theirs = optimizer.init(ours), torch.tensor(ours, requires_grad=True)
+    sgd = torch.optim.SGD([theirs], lr=0.001, momentum=0.9, nesterov=True, weight_decay=0.1)
+    decay = torch.optim.lr_scheduler.MultiStepLR(sgd, [2 * 20, 2 * 40], 0.1)
+    for gradient in np.random.default_rng(0).normal(0, 30, (100, 2)).astype(np.float32):
+        updates, state = optimizer.update(gradient, state, ours)
+        ours = ours + updates
+        theirs.grad = torch.tensor(gradient)
+        torch.nn.utils.clip_grad_norm_([theirs], 40)
+        sgd.step(), decay.step()
+    np.testing.assert_allclose(ours, theirs.detach(), rtol=1e-5)
+
+
+def test_the_cosine_schedule_warms_up_and_ends_at_zero():
+    train = default_config().train
+    train.update(schedule="cosine", epochs=10, warmup_epochs=1.0, learning_rate=2.0)
+    rates = [learning_rate(train, steps_per_epoch=4)(step) for step in (0, 20, 40)]
+    assert rates == pytest.approx([0.5, 1.0, 0.0], abs=1e-6)

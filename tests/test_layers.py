@@ -1,0 +1,109 @@
+import subprocess
+import sys
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+import torch
+from flax import nnx
+from torch.nn import functional as F
+from torch_reference import channels_first
+
+from soar_jax.models.conv import conv3d, max_pool
+from soar_jax.models.decoder import Decoder
+from soar_jax.models.norm import BatchNorm
+from soar_jax.models.recognizer import Recognizer
+from soar_jax.models.resnet import BACKBONES
+from soar_jax.models.reversal import reverse_gradient
+
+
+def assert_same_with_gradients(ours, theirs, *arguments):
+    """`theirs` takes the same arguments as tensors, and returns channels first."""
+    tensors = [torch.tensor(argument, requires_grad=True) for argument in arguments]
+    expected = theirs(*tensors).movedim(1, -1)
+    cotangent = np.random.default_rng(1).standard_normal(expected.shape, np.float32)
+    expected.backward(torch.tensor(cotangent))
+
+    @jax.jit
+    def run(*arguments):
+        value, pullback = jax.vjp(ours, *arguments)
+        return value, *pullback(cotangent)
+
+    for found, wanted in zip(run(*arguments), [expected.detach(), *(t.grad for t in tensors)], strict=True):
+        np.testing.assert_allclose(found, wanted, rtol=1e-4, atol=3e-4)
+
+
+@pytest.mark.parametrize(
+    ("shape", "kernel", "stride"),
+    [
+        ((8, 12, 16), (5, 7, 7, 3, 8), (2, 2, 2)),
+        ((5, 11, 9), (5, 7, 7, 3, 8), (4, 2, 2)),
+        ((3, 10, 7), (1, 7, 7, 3, 4), (1, 2, 2)),
+        ((4, 6, 7), (3, 3, 3, 6, 5), (1, 1, 1)),
+        ((5, 7, 8), (3, 3, 3, 6, 5), (2, 2, 2)),
+        ((2, 1, 1), (1, 3, 3, 6, 5), (1, 2, 2)),
+        ((4, 3, 3), (3, 1, 1, 8, 2), (1, 1, 1)),
+        ((5, 3, 3), (3, 1, 1, 2, 8), (2, 1, 1)),
+        ((4, 5, 6), (1, 1, 1, 6, 9), (1, 2, 2)),
+    ],
+)
+def test_each_lowering_equals_a_3d_convolution(shape, kernel, stride):
+    rng = np.random.default_rng(0)
+    assert_same_with_gradients(
+        lambda x, w: conv3d(x, w, stride),
+        lambda x, w: F.conv3d(x.movedim(-1, 1), w.permute(4, 3, 0, 1, 2), None, stride, [k // 2 for k in kernel[:3]]),
+        rng.standard_normal((2, *shape, kernel[3]), np.float32),
+        rng.standard_normal(kernel, np.float32),
+    )
+
+
+@pytest.mark.parametrize("platform", ["cuda", "tpu"])
+def test_accelerators_get_native_convolution_gradients(platform):
+    gradient = jax.jit(jax.grad(lambda x, w: conv3d(x, w, (1, 2, 2)).sum(), argnums=(0, 1)))
+    lowered = gradient.trace(jnp.ones((2, 4, 8, 8, 8)), jnp.ones((3, 3, 3, 8, 8))).lower(lowering_platforms=[platform])
+    assert lowered.as_text().count("stablehlo.convolution") == 2
+    assert "stablehlo.while" not in lowered.as_text()
+
+
+@pytest.mark.parametrize(("size", "stride"), [((1, 3, 3), (2, 2, 2)), ((2, 1, 1), (2, 1, 1))])
+def test_max_pool_equals_pytorch_even_on_ties(size, stride):
+    x = np.random.default_rng(0).integers(-3, 0, (2, 5, 7, 8, 3)).astype(np.float32)
+    padding = [(k - 1) // 2 for k in size]
+    assert_same_with_gradients(
+        lambda x: max_pool(x, size, stride), lambda x: F.max_pool3d(x.movedim(-1, 1), size, stride, padding), x
+    )
+
+
+def test_batch_norm_tracks_statistics_as_pytorch_does():
+    ours, theirs = BatchNorm(3), torch.nn.BatchNorm3d(3)
+    for train, x in zip((True, True, False), np.random.default_rng(0).normal(2, 3, (3, 2, 1, 2, 2, 3)), strict=True):
+        expected = theirs.train(train)(channels_first(x).float()).movedim(1, -1).detach()
+        np.testing.assert_allclose(ours(jnp.asarray(x), train), expected, atol=1e-5)
+    np.testing.assert_allclose(ours.var[...], theirs.running_var, rtol=1e-5)
+
+
+def test_reversal_is_the_identity_with_a_scaled_negative_gradient():
+    value, gradient = jax.value_and_grad(lambda x: (reverse_gradient(x, 2.5) ** 2).sum())(jnp.array([1.0, -3.0]))
+    assert value == 10
+    np.testing.assert_array_equal(gradient, [-5, 15])
+
+
+def test_i3d_has_the_published_size_and_its_decoder_returns_to_the_clip():
+    spec = BACKBONES["i3d_r50"]
+    model = nnx.eval_shape(lambda: Recognizer(spec, 400, rngs=nnx.Rngs(0)))
+    assert sum(leaf.size for leaf in jax.tree.leaves(nnx.state(model, nnx.Param))) == 28_043_472
+
+    def shapes():
+        cells = Recognizer(spec, 400, rngs=nnx.Rngs(0)).backbone(jnp.zeros((1, 32, 224, 224, 3)), train=False)
+        return cells, Decoder(spec.features, spec.strides, rngs=nnx.Rngs(0))(cells, train=False)
+
+    assert [x.shape for x in jax.eval_shape(shapes)] == [(1, 4, 7, 7, 2048), (1, 32, 224, 224, 3)]
+
+
+def test_models_and_losses_import_without_the_data_libraries():
+    code = (
+        "import sys, soar_jax.models.pretrained, soar_jax.losses.scene, soar_jax.losses.reconstruction;"
+        "print([name for name in ('av', 'grain', 'torch') if name in sys.modules])"
+    )
+    assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "[]\n"

@@ -1,0 +1,53 @@
+"""Small video files for the tests."""
+
+from fractions import Fraction
+
+import av
+import numpy as np
+
+
+def write_video(path, frames, codec="libx264", pix_fmt="yuv420p", options=None, aspect=None, turn=None, title=None):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with av.open(str(path), "w") as container:
+        if title:
+            container.metadata["title"] = title
+        stream = container.add_stream(codec, rate=25, options=options or {})
+        context = stream.codec_context
+        context.height, context.width, context.pix_fmt = *frames.shape[1:3], pix_fmt
+        context.bit_rate = 0 if "crf" in (options or {}) else 2_000_000
+        if aspect:
+            context.sample_aspect_ratio = Fraction(aspect)
+        if turn:
+            stream.set_display_rotation(*turn)
+        for frame in frames:
+            container.mux(stream.encode(av.VideoFrame.from_ndarray(np.ascontiguousarray(frame), "rgb24")))
+        container.mux(stream.encode())
+    return path
+
+
+def waves(count, height=48, width=64, seed=0):
+    """Smooth, coloured and asymmetric, with no two frames alike."""
+    rng = np.random.default_rng(seed)
+    t, y, x, c = np.ogrid[:count, :height, :width, :3]
+    phase = rng.uniform(0, 6, 3)[c] + 0.37 * t + 0.002 * t**2 + 4 * x / width + 2.5 * y / height * (c - 0.7)
+    return (128 + 70 * np.sin(phase) + 30 * (x / width - y / height)).astype(np.uint8)
+
+
+def decode_all(path):
+    """Every frame in order, as FFmpeg's own converter gives it."""
+    with av.open(str(path)) as container:
+        return np.stack([frame.to_ndarray(format="rgb24") for frame in container.decode(video=0)])
+
+
+def write_classes(root, classes, per_class, seed=0, frames=10):
+    for number, name in enumerate(classes):
+        for i in range(per_class):
+            size = (32 + 8 * (i % 2), 48 - 16 * (i % 3 == 2))
+            write_video(root / name / f"{i}.mp4", waves(frames + i, *size, seed=[seed, number, i]))
+    return root
+
+
+def mean_error(a, b):
+    """The worst frame's mean difference."""
+    assert a.shape == b.shape
+    return np.abs(a.astype(float) - b).mean((1, 2, 3)).max()
