@@ -55,11 +55,12 @@ def _by_kernel(x: jax.Array, kernel: jax.Array, cotangent: jax.Array, stride: Pa
     h, w, _, outputs = kernel.shape
 
     def add_moment(total: jax.Array, time: jax.Array) -> tuple[jax.Array, None]:
-        frames = jnp.pad(x[:, time], ((0, 0), *((m, m) for m in margin), (0, 0)))
+        frames, gradient = (lax.dynamic_index_in_dim(array, time, 1, keepdims=False) for array in (x, cotangent))
+        frames = jnp.pad(frames, ((0, 0), *((m, m) for m in margin), (0, 0)))
         rows, columns = frames.shape[1] - h + 1, frames.shape[2] - w + 1
         taps = [frames[:, i : i + rows : stride[0], j : j + columns : stride[1]] for i in range(h) for j in range(w)]
         patches = jnp.concatenate(taps, axis=-1).reshape(-1, len(total))
-        return total + patches.T @ cotangent[:, time].reshape(-1, outputs), None
+        return total + patches.T @ gradient.reshape(-1, outputs), None
 
     total, _ = lax.scan(add_moment, jnp.zeros((kernel.size // outputs, outputs), x.dtype), jnp.arange(x.shape[1]))
     return total.reshape(kernel.shape)
