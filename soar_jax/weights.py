@@ -7,11 +7,11 @@ from pathlib import Path
 import huggingface_hub
 import numpy as np
 import pooch
-import safetensors
 import safetensors.numpy
 
 from soar_jax.errors import SoarError
-from soar_jax.storage import cache_dir, file_digest, replacing
+from soar_jax.pth import UnsafePickleError, load_checkpoint
+from soar_jax.storage import cache_dir, file_digest
 
 
 @dataclasses.dataclass(frozen=True)
@@ -32,12 +32,18 @@ def read_weights(location: str, key: str) -> Weights:
             f"Cannot get the weights {origin}: {str(error).strip().splitlines()[0]}\n"
             f"Download them yourself and pass --config.{key}=FILE."
         ) from error
-    if path.suffix.lower() != ".safetensors":
-        path = _converted(path, digest, origin)
+    read = safetensors.numpy.load_file if path.suffix.lower() == ".safetensors" else _read_pth
     try:
-        return Weights(safetensors.numpy.load_file(path), digest, origin)
-    except (safetensors.SafetensorError, TypeError) as error:
-        raise SoarError(f"{path} is not a readable safetensors file ({error}). Delete it and get it again.") from error
+        return Weights(read(path), digest, origin)
+    except UnsafePickleError as error:
+        raise SoarError(
+            f"{origin} holds a Python object that is unsafe to load ({error}). If you trust the file, load it with "
+            "PyTorch and save its state_dict alone."
+        ) from error
+    except Exception as error:  # a damaged file can make a reader raise anything
+        raise SoarError(
+            f"{origin} is damaged, or is neither a PyTorch state dict nor a safetensors file. Replace {path}."
+        ) from error
 
 
 def _fetch(location: str) -> Path:
@@ -55,25 +61,9 @@ def _fetch(location: str) -> Path:
     return path
 
 
-def _converted(path: Path, digest: str, origin: str) -> Path:
-    """A safetensors copy of a PyTorch checkpoint, so that PyTorch is needed only once."""
-    copy = cache_dir("weights") / f"{digest}.safetensors"
-    if copy.exists():
-        return copy
-    try:
-        import torch
-    except ImportError as error:
-        raise SoarError(f"Reading {origin} needs PyTorch, once. Install it with: pip install torch") from error
-    try:
-        # Places365 was saved by Python 2, hence latin-1.
-        checkpoint = torch.load(path, map_location="cpu", weights_only=True, encoding="latin1")
-        state_dict = checkpoint.get("state_dict", checkpoint)
-        arrays = {name: tensor.detach().float().contiguous().numpy() for name, tensor in state_dict.items()}
-    except Exception as error:  # a damaged pickle can raise anything
-        raise SoarError(
-            f"{origin} is damaged, is no PyTorch state dict, or holds Python objects that are unsafe to load. "
-            f"Replace {path}, or save its state_dict alone with safetensors."
-        ) from error
-    with replacing(copy) as scratch:
-        safetensors.numpy.save_file(arrays, scratch)
-    return copy
+def _read_pth(path: Path) -> dict[str, np.ndarray]:
+    checkpoint = load_checkpoint(path)
+    state_dict = dict(checkpoint.get("state_dict", checkpoint))
+    if strangers := [name for name, value in state_dict.items() if not isinstance(value, np.ndarray)]:
+        raise ValueError(f"{strangers[0]!r} is not a tensor")
+    return state_dict

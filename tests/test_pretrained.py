@@ -2,7 +2,6 @@ import functools
 import http.server
 import json
 import pathlib
-import sys
 import threading
 
 import numpy as np
@@ -129,8 +128,10 @@ class Touch:
         return pathlib.Path.touch, (self.path,)
 
 
-def test_a_pickled_object_is_refused_and_never_run(tmp_path):
-    torch.save({"state_dict": {}, "hook": Touch(tmp_path / "ran")}, tmp_path / "model.pth")
+@pytest.mark.parametrize("zipped", [False, True])
+def test_a_pickled_object_is_refused_and_never_run(tmp_path, zipped):
+    content = {"state_dict": {}, "hook": Touch(tmp_path / "ran")}
+    torch.save(content, tmp_path / "model.pth", _use_new_zipfile_serialization=zipped)
     with pytest.raises(SoarError, match="unsafe"):
         read_weights(str(tmp_path / "model.pth"), "model.weights")
     assert not (tmp_path / "ran").exists()
@@ -144,19 +145,24 @@ def test_unreadable_weights_are_named(tmp_path, name):
         read_weights(str(tmp_path / name), "model.weights")
 
 
-def test_pytorch_is_needed_only_once_and_a_changed_file_is_converted_again(tmp_path, monkeypatch):
-    path = str(tmp_path / "model.pth")
-    torch.save({"w": torch.tensor([41.0])}, path)
-    read_weights(path, "model.weights")
-    with monkeypatch.context() as patch:
-        patch.setitem(sys.modules, "torch", None)
-        assert read_weights(path, "model.weights").state_dict["w"] == 41
-    torch.save({"w": torch.tensor([42.0])}, path)
-    with monkeypatch.context() as patch:
-        patch.setitem(sys.modules, "torch", None)
-        with pytest.raises(SoarError, match="pip install torch"):
-            read_weights(path, "model.weights")
-    assert read_weights(path, "model.weights").state_dict["w"] == 42
+@pytest.mark.parametrize("zipped", [False, True])
+def test_any_tensor_is_read_as_pytorch_wrote_it_and_a_cut_file_is_refused(tmp_path, zipped):
+    whole = torch.arange(24.0).reshape(2, 3, 4)
+    tensors = {
+        "whole": whole,
+        "view": whole[1:, ::2, 1:].permute(2, 0, 1),
+        "parameter": torch.nn.Parameter(whole + 1),
+        "half": whole.half(),
+        "bfloat16": whole.bfloat16(),
+        "scalar": torch.tensor(7),
+    }
+    path = tmp_path / "model.pth"
+    torch.save(tensors, path, _use_new_zipfile_serialization=zipped)
+    found = read_weights(str(path), "model.weights").state_dict
+    assert {k: v.astype(float).tolist() for k, v in found.items()} == {k: v.tolist() for k, v in tensors.items()}
+    path.write_bytes(path.read_bytes()[:-3])
+    with pytest.raises(SoarError, match="damaged"):
+        read_weights(str(path), "model.weights")
 
 
 def test_downloads_are_checked_and_kept(tmp_path):
