@@ -4,14 +4,14 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from soar_jax.data.decoding import read_frames
+    from soar_jax.data.footage import read_frames
     from soar_jax.errors import SoarError
     from soar_jax.evaluation.metrics import detection_metrics
 
 __all__ = ["SoarError", "detection_metrics", "read_frames"]
 
 # Imported on first use, so that the models and losses load without the video libraries.
-_HOMES = {"SoarError": "errors", "detection_metrics": "evaluation.metrics", "read_frames": "data.decoding"}
+_HOMES = {"SoarError": "errors", "detection_metrics": "evaluation.metrics", "read_frames": "data.footage"}
 
 
 def __getattr__(name: str) -> Any:

@@ -1,6 +1,7 @@
 """The `soar` command. Heavy imports wait until a command runs, so that help is instant."""
 
 import argparse
+import io
 import logging
 import runpy
 import sys
@@ -9,25 +10,29 @@ from pathlib import Path
 
 from ml_collections import ConfigDict
 
-from soar_jax.config import override
+from soar_jax.config import check_values, default_config, override
 from soar_jax.errors import SoarError
 
+_SOURCE_HELP = "a folder, a list file or a named data set; docs/data.md has all kinds"
 _SETTINGS_HELP = "Any setting can follow as --config.KEY=VALUE; docs/configuration.md lists them."
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    parser = _parser()
-    options, rest = parser.parse_known_args(arguments)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # log files keep up, and any file name can be printed
+        sys.stdout.reconfigure(line_buffering=True, errors="backslashreplace")
     logging.getLogger("absl").setLevel(logging.ERROR)
     try:
-        options.run(options, _overrides(rest))
+        overrides, rest = _split_overrides(sys.argv[1:] if arguments is None else arguments)
+        options, unknown = _parser().parse_known_args(rest)
+        if unknown:
+            raise SoarError(f"Unknown argument {unknown[0].partition('=')[0]}. See --help. {_SETTINGS_HELP}")
+        return options.run(options, overrides) or 0
     except (SoarError, OSError) as error:
         print(f"Error: {error}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         print("\nInterrupted. The same command carries on from what was saved.", file=sys.stderr)
         return 130
-    return 0
 
 
 def load_config(name: str) -> ConfigDict:
@@ -68,21 +73,41 @@ def _parser() -> argparse.ArgumentParser:
     )
     evaluate.add_argument("--workdir", required=True, help="the folder that training wrote")
     evaluate.set_defaults(run=_evaluate)
+
+    check = command(
+        "check",
+        "Decode videos in full, and list their classes, sizes, faults and overlaps.",
+        "Sets can also be named as in training, by --config.data.train=SOURCE and likewise test, unknown and outliers. "
+        "The exit status is 1 if there are problems.",
+    )
+    check.add_argument("sources", nargs="*", metavar="SOURCE", help=_SOURCE_HELP)
+    check.add_argument("--config", help="check the sets that this config names")
+    check.set_defaults(run=_check)
+
+    pack = command(
+        "pack",
+        "Write a source as a TFDS data set of ArrayRecord shards, to be read as tfds:NAME.",
+        "The same command again carries on. --config.data.workers=N and --config.data.tolerance=SHARE can follow.",
+    )
+    pack.add_argument("source", metavar="SOURCE", help=_SOURCE_HELP)
+    pack.add_argument("name", metavar="NAME", help="a name in the TFDS data folder, or a path such as ./packed/clips")
+    pack.add_argument("--short-side", type=int, default=256, help="the most pixels on the short side (default: 256)")
+    pack.set_defaults(run=_pack)
     return parser
 
 
-def _overrides(arguments: list[str]) -> dict[str, str]:
-    overrides, remaining = {}, list(arguments)
-    while remaining:
-        flag, equals, value = remaining.pop(0).partition("=")
-        if not flag.startswith("--config."):
-            raise SoarError(f"Unknown argument {flag}. See --help. {_SETTINGS_HELP}")
-        if not equals:
-            if not remaining or remaining[0].startswith("--"):
-                raise SoarError(f"{flag} needs a value: {flag}=VALUE.")
-            value = remaining.pop(0)
+def _split_overrides(arguments: Sequence[str]) -> tuple[dict[str, str], list[str]]:
+    """The `--config.KEY=VALUE` settings, and the other arguments."""
+    overrides, rest, remaining = {}, [], iter(arguments)
+    for argument in remaining:
+        if not argument.startswith("--config."):
+            rest.append(argument)
+            continue
+        flag, equals, value = argument.partition("=")
+        if not equals and (value := next(remaining, "--")).startswith("--"):
+            raise SoarError(f"{flag} needs a value: {flag}=VALUE.")
         overrides[flag.removeprefix("--config.")] = value
-    return overrides
+    return overrides, rest
 
 
 def _split_variant(name: str) -> tuple[str, str]:
@@ -91,9 +116,7 @@ def _split_variant(name: str) -> tuple[str, str]:
 
 
 def _train(options: argparse.Namespace, overrides: dict[str, str]) -> None:
-    config = load_config(options.config)
-    for key, text in overrides.items():
-        override(config, key, text)
+    config = _overridden(load_config(options.config), overrides)
     file, variant = _split_variant(options.config)
     workdir = options.workdir or Path("runs", Path(file).stem + (f"-{variant}" if variant else ""))
 
@@ -110,10 +133,40 @@ def _evaluate(options: argparse.Namespace, overrides: dict[str, str]) -> None:
     evaluate(options.workdir, overrides)
 
 
+def _check(options: argparse.Namespace, overrides: dict[str, str]) -> int:
+    config = _overridden(load_config(options.config) if options.config else default_config(), overrides)
+    check_values(config)
+    from soar_jax.data.check import check_sets
+    from soar_jax.data.inputs import list_videos
+    from soar_jax.data.sources import read_source
+
+    listed = list_videos(config) | {source: read_source(source, "outliers") for source in options.sources}
+    if not listed:
+        raise SoarError("There is nothing to check. Name a source, such as a folder of videos.")
+    return int(check_sets(listed, config.data.workers) > 0)
+
+
+def _pack(options: argparse.Namespace, overrides: dict[str, str]) -> None:
+    config = _overridden(default_config(), overrides)
+    check_values(config)
+    if unused := set(overrides) - {"data.workers", "data.tolerance"}:
+        raise SoarError(f"config.{min(unused)} does not apply to packing. See --help.")
+    if not 16 <= options.short_side <= 2160:
+        raise SoarError(f"--short-side must be from 16 to 2160, not {options.short_side}.")
+    from soar_jax.data.packing import pack
+
+    folder = pack(options.source, options.name, options.short_side, config.data.workers, config.data.tolerance)
+    print(f"Packed. Use it as the source tfds:{folder}")
+
+
+def _overridden(config: ConfigDict, overrides: dict[str, str]) -> ConfigDict:
+    for key, text in overrides.items():
+        override(config, key, text)
+    return config
+
+
 def _prepare_process() -> None:
     """Process-wide settings, which a library call must not impose on its caller."""
     from soar_jax.training.devices import keep_freed_memory
 
     keep_freed_memory()
-    if hasattr(sys.stdout, "reconfigure"):
-        sys.stdout.reconfigure(line_buffering=True, errors="backslashreplace")

@@ -23,7 +23,7 @@ def _between(low: float, high: float) -> Rule:
     return Rule(f"from {low} to {high}", lambda value: low <= value <= high)
 
 
-_ANY = Rule("", lambda _: True)
+_ANY = Rule("set", lambda _: True)
 _POSITIVE = Rule("above 0", lambda value: 0 < value < math.inf)
 _NOT_NEGATIVE = Rule("0 or more", lambda value: 0 <= value < math.inf)
 
@@ -31,9 +31,11 @@ _NOT_NEGATIVE = Rule("0 or more", lambda value: 0 <= value < math.inf)
 _SETTINGS: dict[str, tuple[Any, Rule]] = {
     "method": ("soar", _one_of("soar", "edl", "softmax")),
     "seed": (0, _between(0, 2**31 - 1)),
-    "data.train": ("", Rule("a source, such as a folder with one folder of videos per class", bool)),
+    "data.train": ("", _ANY),
     "data.test": ("", _ANY),
     "data.unknown": ("", _ANY),
+    "data.outliers": ("", _ANY),
+    "data.tolerance": (0.05, _between(0, 1)),
     "data.workers": (0, _between(0, 1024)),
     "clip.frames": (32, _between(1, 1024)),
     "clip.interval": (2, _between(1, 1024)),
@@ -59,6 +61,7 @@ _SETTINGS: dict[str, tuple[Any, Rule]] = {
     "adascls.guide_weight": (0.1, _NOT_NEGATIVE),
     "adascls.reversal": (1.0, _NOT_NEGATIVE),
     "adascls.divide_by_scenes": (False, _ANY),
+    "exposure.weight": (0.5, _NOT_NEGATIVE),
     "scenes.source": ("places365", _one_of("places365", "clusters", "given")),
     "scenes.weights": ("", _ANY),
     "scenes.frames": (8, _between(1, 32)),
@@ -118,19 +121,27 @@ def override(config: ConfigDict, key: str, text: str) -> None:
     config.update_from_flattened_dict({key: value})
 
 
-def validate(config: ConfigDict) -> None:
-    """Raises an error that lists every setting whose value cannot work."""
+def check_values(config: ConfigDict) -> None:
+    """Raises an error that lists every setting whose value is not allowed."""
     faults = [
         f"config.{key} must be {rule.wording}, not {config[key]!r}."
         for key, (_, rule) in _SETTINGS.items()
         if config[key] is None or not rule.holds(config[key])
     ]
-    if faults or (faults := _conflicts(config)):
+    if faults:
         raise SoarError("\n".join(faults))
 
 
+def validate(config: ConfigDict) -> None:
+    """Raises an error unless the config can be trained with."""
+    check_values(config)
+    if conflicts := _conflicts(config):
+        raise SoarError("\n".join(conflicts))
+
+
 def microbatch_size(config: ConfigDict) -> int:
-    return min(config.train.microbatch_size, config.train.batch_size)
+    """The known clips in one microbatch. With outlier exposure, as many outliers fill its other half."""
+    return min(max(config.train.microbatch_size // (2 if config.data.outliers else 1), 1), config.train.batch_size)
 
 
 def is_evidential(config: ConfigDict) -> bool:
@@ -168,8 +179,12 @@ def _conflicts(config: ConfigDict) -> list[str]:
     early_stride = math.prod(BACKBONES[config.model.backbone].time_strides) // late_pool
     fewest_frames = (late_pool - 1) * early_stride + 1
     conflicts = {
+        "config.data.train must be a source, such as a folder of class folders.": not config.data.train,
         f"config.train.batch_size ({config.train.batch_size}) must be a multiple of config.train.microbatch_size "
         f"({config.train.microbatch_size}).": config.train.batch_size % microbatch_size(config),
+        "config.train.microbatch_size must be even, because outliers fill half of it.": (
+            config.data.outliers and config.train.microbatch_size % 2
+        ),
         f"config.clip.frames must be at least {fewest_frames} for the backbone {config.model.backbone}.": (
             config.clip.frames < fewest_frames
         ),

@@ -53,7 +53,7 @@ def write_json(path: Path, content: Any) -> None:
         scratch.write_text(json.dumps(content, indent=2) + "\n")
 
 
-def check_format(path: Path, found: int, known: int) -> None:
+def check_format(path: os.PathLike[str], found: int, known: int) -> None:
     if found > known:
         raise SoarError(f"{path} has format version {found}, and this release reads up to {known}. Upgrade soar_jax.")
 

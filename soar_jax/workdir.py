@@ -7,18 +7,28 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import filelock
+import numpy as np
 from ml_collections import ConfigDict
 
 from soar_jax.config import differences, flatten, from_flat
-from soar_jax.errors import SoarError
-from soar_jax.storage import check_format, write_json
+from soar_jax.data.verification import VideoSet, location
+from soar_jax.errors import SoarError, some_of
+from soar_jax.storage import check_format, replacing, write_json
 
 FORMAT = 1  # of run.json and of the checkpoints beside it
 
 # What evaluation may change, because the weights do not depend on it.
-EVALUATION_KEYS = ("data.test", "data.unknown", "data.workers", "model.precision", "test.clips", "test.crops")
-# What a resumed run may change. Videos and scene weights are compared by content, not by path.
-_RESUMABLE_KEYS = (*EVALUATION_KEYS, "data.train", "model.weights", "scenes.weights", "train.epochs")
+EVALUATION_KEYS = (
+    "data.test",
+    "data.unknown",
+    "data.tolerance",
+    "data.workers",
+    "model.precision",
+    "test.clips",
+    "test.crops",
+)
+# What a resumed run may change. Videos and weights are compared by content, not by path.
+_RESUMABLE_KEYS = (*EVALUATION_KEYS, "data.train", "data.outliers", "model.weights", "scenes.weights", "train.epochs")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -36,6 +46,8 @@ class Workdir:
         self.record = self.path / "run.json"
         self.checkpoints = self.path / "checkpoints"
         self.scenes = self.path / "scenes.npz"
+        self.digests = self.path / "digests.npz"
+        self.unreadable = self.path / "unreadable.json"
         self.log = self.path / "log.jsonl"
         self.tensorboard = self.path / "tensorboard"
         self.outputs = self.path / "outputs"
@@ -55,16 +67,25 @@ class Workdir:
         record = {"format": FORMAT, "config": flatten(run.config), "classes": run.classes, "inputs": run.inputs}
         write_json(self.record, record)
 
-    def check_resumes(self, config: ConfigDict, inputs: dict[str, str]) -> None:
-        """Refuses to carry on the run that is here with other settings or inputs."""
-        started = self.read()
-        changes = differences(started.config, config, ignored=_RESUMABLE_KEYS)
-        changes += [f"the content of config.{key} has changed" for key in inputs if inputs[key] != started.inputs[key]]
-        if changes:
-            listing = "\n  ".join(changes)
-            raise SoarError(
-                f"{self.path} holds another run:\n  {listing}\nUndo that to resume, or pass a new --workdir."
-            )
+    def check_settings(self, config: ConfigDict) -> None:
+        """Refuses to carry on the run that is here with other settings."""
+        self._refuse(differences(self.read().config, config, ignored=_RESUMABLE_KEYS))
+
+    def check_inputs(self, run: Run, sets: dict[str, VideoSet]) -> None:
+        """Refuses to carry it on with other weights or videos. A video may have become unreadable, or been mended."""
+        started = self.read().inputs
+        keys = sorted({*started, *run.inputs})
+        self._refuse([f"config.{key} has changed" for key in keys if started.get(key) != run.inputs.get(key)])
+        with np.load(self.digests) as saved:
+            for name, videos in sets.items():
+                differs = (saved[name] != videos.digests) & (saved[name] != 0) & (videos.digests != 0)
+                self._refuse([f"{location(videos.videos[n])} has changed" for n in np.flatnonzero(differs)])
+
+    def start(self, sets: dict[str, VideoSet]) -> None:
+        """Notes the videos that a new run trains on, and drops what an attempt without a checkpoint left."""
+        self.scenes.unlink(missing_ok=True)
+        with replacing(self.digests) as scratch:
+            np.savez(scratch, allow_pickle=False, **{name: videos.digests for name, videos in sets.items()})
 
     @contextlib.contextmanager
     def claim(self) -> Iterator[None]:
@@ -79,5 +100,21 @@ class Workdir:
         with claim:
             yield
 
+    def _refuse(self, changes: list[str]) -> None:
+        if changes:
+            listing = some_of(changes, "\n  ", limit=10)
+            raise SoarError(
+                f"{self.path} holds another run:\n  {listing}\nUndo that to resume, or pass a new --workdir."
+            )
+
     def _products(self) -> tuple[Path, ...]:
-        return self.checkpoints, self.scenes, self.log, self.tensorboard, self.outputs, self.metrics
+        return (
+            self.checkpoints,
+            self.scenes,
+            self.digests,
+            self.unreadable,
+            self.log,
+            self.tensorboard,
+            self.outputs,
+            self.metrics,
+        )

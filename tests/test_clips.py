@@ -1,26 +1,27 @@
 """Sampling, the host's canvas and the device's preprocessing, from a file to the network's input."""
 
 import itertools
+from pathlib import Path
 
 import jax
 import numpy as np
 import pytest
 import torch
 from torch.nn import functional as F
-from videos import mean_error, waves, write_classes, write_video
+from videos import footage, mean_error, video_set, waves, write_classes, write_video
 
 from soar_jax import read_frames
 from soar_jax.config import default_config
 from soar_jax.data.canvas import cut_views
-from soar_jax.data.index import Orientation, VideoIndex, index_video
+from soar_jax.data.footage import Footage
 from soar_jax.data.loader import training_batches, view_batches
+from soar_jax.data.pictures import Geometry
 from soar_jax.data.sampling import evaluation_views, scene_view, training_view
-from soar_jax.data.sources import read_source
 from soar_jax.training.preprocess import MEAN, STD, preprocess
 
 
 def ucf_like(frames):
-    return VideoIndex(frames, np.zeros((0, 3)), True, (240, 320), 1.0, Orientation())
+    return Footage(frames, 25.0, Geometry((240, 320)), None)
 
 
 def small_config():
@@ -31,7 +32,7 @@ def small_config():
 
 
 def rendered(path, views, size):
-    raw = jax.tree.map(lambda *parts: np.stack(parts), *cut_views(str(path), index_video(str(path)), views))
+    raw = jax.tree.map(lambda *parts: np.stack(parts), *cut_views(footage(path), views))
     return np.asarray(jax.jit(preprocess, static_argnums=1)(raw, size)) * STD + MEAN
 
 
@@ -74,7 +75,7 @@ def test_device_preprocessing_equals_crop_then_resize(tmp_path):
     noise = np.random.default_rng(0).integers(70, 180, (12, 32, 90, 3), np.uint8)
     path = write_video(tmp_path / "noise.mp4", noise)
     rng, clip = np.random.default_rng(0), small_config().clip
-    views = [training_view(index_video(str(path)), clip, rng) for _ in range(12)]
+    views = [training_view(footage(path), clip, rng) for _ in range(12)]
     assert len({view.box for view in views}) > 4 and len({view.flip for view in views}) == 2
     for view, found in zip(views, rendered(path, views, 20), strict=True):
         top, left, side = view.box
@@ -97,10 +98,10 @@ def test_device_preprocessing_equals_crop_then_resize(tmp_path):
 )
 def test_any_video_reaches_the_device_in_one_shape_and_looks_right(tmp_path, stored, settings, picture):
     path = write_video(tmp_path / "video.mp4", waves(9, *stored), **settings)
-    index = index_video(str(path))
+    index = footage(path)
     views = evaluation_views(index, small_config().clip, 1, 3)
     assert views[0].picture == picture
-    assert {clip.luma.shape for clip in cut_views(str(path), index, views)} == {(4, 38, 38)}
+    assert {clip.luma.shape for clip in cut_views(index, views)} == {(4, 38, 38)}
     whole = resized(read_frames(path, views[0].frames), picture, antialias=True)
     for (top, left, _), found in zip((view.box for view in views), rendered(path, views, 32), strict=True):
         assert mean_error(found, whole[:, top : top + 32, left : left + 32]) < 3
@@ -108,14 +109,14 @@ def test_any_video_reaches_the_device_in_one_shape_and_looks_right(tmp_path, sto
 
 def test_the_scene_view_squashes_the_whole_frame(tmp_path):
     path = write_video(tmp_path / "video.mp4", waves(20, 120, 400))
-    view = scene_view(index_video(str(path)), 4)
+    view = scene_view(footage(path), 4)
     expected = resized(read_frames(path, [2, 7, 12, 17]), (256, 256))[:, 16:240, 16:240]
     assert mean_error(rendered(path, [view], 224)[0], expected) < 1.5
 
 
 @pytest.fixture(scope="module")
 def videos(tmp_path_factory):
-    return read_source(str(write_classes(tmp_path_factory.mktemp("clips"), "ab", 3, frames=20)), "train")
+    return video_set(write_classes(tmp_path_factory.mktemp("clips"), "ab", 3, frames=20))
 
 
 def test_a_batch_depends_on_the_seed_and_step_alone(videos):
@@ -136,7 +137,14 @@ def test_a_batch_depends_on_the_seed_and_step_alone(videos):
 def test_every_view_is_served_and_equal_views_only_once(videos):
     clip = small_config().clip
     clip.interval = 5  # the videos have room for 1, 2 and 3 different starts
-    batches = list(view_batches(videos[:3], lambda index: evaluation_views(index, clip, 3, 1), size=4, workers=2))
+    batches = list(
+        view_batches(
+            video_set(Path(videos.videos[0].uri).parent),
+            lambda index: evaluation_views(index, clip, 3, 1),
+            size=4,
+            workers=2,
+        )
+    )
     assert [len(batch.clips.luma) for batch in batches] == [4, 4]
     places = [place for batch in batches for place in batch.places]
     assert places == [(0, [0, 1, 2]), (1, [0, 1]), (1, [2]), (2, [0]), (2, [1]), (2, [2])]

@@ -6,10 +6,9 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from videos import decode_all, mean_error, waves, write_video
+from videos import decode_all, footage, mean_error, waves, write_video
 
 from soar_jax import SoarError, read_frames
-from soar_jax.data.index import index_video
 
 FRAMES = 40
 X264 = {"g": "8", "bf": "2", "sc_threshold": "0"}
@@ -50,7 +49,7 @@ def sample(tmp_path_factory):
 @pytest.mark.parametrize("name", KINDS)
 def test_frames_equal_ffmpegs_and_are_counted_without_the_header(sample, name):
     path, frames = sample(name)
-    assert index_video(str(path)).frames == FRAMES
+    assert footage(path).frames == FRAMES
     assert mean_error(frames, decode_all(path)) < 3
 
 
@@ -78,7 +77,7 @@ def test_a_stream_copied_cut_has_only_the_frames_it_shows(sample, tmp_path):
                 packet.pts, packet.dts = (time - 5 * packet.duration for time in (packet.pts, packet.dts))
                 packet.stream = stream
                 cut.mux(packet)
-    assert index_video(str(tmp_path / "cut.mp4")).frames == FRAMES - 5
+    assert footage(tmp_path / "cut.mp4").frames == FRAMES - 5
     np.testing.assert_array_equal(read_frames(tmp_path / "cut.mp4", [0, 20, 34]), frames[[5, 25, 39]])
 
 

@@ -102,4 +102,4 @@ def test_bfloat16_keeps_losses_and_gradients_in_float32():
     assert {leaf.dtype for leaf in jax.tree.leaves((gradients, rounded))} == {np.dtype("float32")}
     for name in ("action_loss", "reconstruction_loss", "scene_loss", "guide_loss"):
         assert rounded[name] != exact[name]
-        assert rounded[name] == pytest.approx(exact[name], rel=0.05)
+        assert rounded[name] == pytest.approx(float(exact[name]), rel=0.05)

@@ -149,7 +149,7 @@ def test_a_work_directory_refuses_another_experiment(data, finished, run, tmp_pa
     assert "has done 3 epochs" in train(data, run, **{"train.epochs": 2})[1]
     changed = shutil.copytree(data, tmp_path / "changed")
     write_video(changed / "train" / "run" / "0.mp4", waves(10, seed=9))
-    assert "config.data.train has changed" in train(changed, run)[1]
+    assert "run/0.mp4 has changed" in train(changed, run)[1]
     with Workdir(run).claim():
         assert "Another process is training" in train(data, run)[1]
     assert "fixed by training" in soar("evaluate", "--workdir", run, **{"clip.frames": 8})[1]

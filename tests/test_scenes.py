@@ -6,12 +6,11 @@ import pytest
 import torch
 from torch.nn import functional as F
 from torch_reference import ImageResNet, save_places365
-from videos import waves, write_video
+from videos import video_set, waves, write_video
 
 from soar_jax import SoarError, read_frames
 from soar_jax.config import default_config
 from soar_jax.data import demo
-from soar_jax.data.inputs import verify
 from soar_jax.data.sources import read_source
 from soar_jax.training import scenes
 from soar_jax.training.devices import data_mesh
@@ -36,7 +35,7 @@ def label(clips, workdir, network, **settings):
     config = default_config()
     save_places365(network, clips.parent / "scenes.pth.tar")
     config.scenes.update(weights=str(clips.parent / "scenes.pth.tar"), **{"frames": 3, "clusters": 2} | settings)
-    videos = verify("train", read_source(str(clips), "train"), 1)
+    videos = video_set(clips)
     loaded = scenes.load_scene_network(config.scenes)
     return scenes.estimate_scenes(videos, loaded, config, data_mesh(), Workdir(clips.parent / workdir))
 
@@ -90,7 +89,7 @@ def test_the_cache_is_used_until_anything_behind_it_changes(clips, monkeypatch):
     before = video.stat()
     video.write_bytes(video.read_bytes().replace(b"Lavf", b"Lavg"))  # the same size
     os.utime(video, ns=(before.st_atime_ns, before.st_mtime_ns))
-    assert computes()
+    assert computes("a new run")
     torch.save(ImageResNet(18, 365, seed=1).state_dict(), safe)
     assert computes()
 
@@ -108,7 +107,7 @@ def test_the_demo_ties_scenes_to_actions_only_in_training(monkeypatch):
     assert np.mean([video.scene == home[video.label] for video in train]) == 0.8
     assert np.mean([video.scene in demo.FAMILIAR for video in test + unknown]) == 0.5
     assert not {video.label for video in unknown} & set(demo.KNOWN)
-    labels = scenes.given_scenes(verify("train", train, 1))
+    labels = scenes.given_scenes(train)
     assert [sorted(demo.FAMILIAR)[n] for n in labels.argmax(1)] == [video.scene for video in train]
 
 

@@ -9,7 +9,7 @@ from jax.sharding import Mesh
 from soar_jax import SoarError
 from soar_jax.cli import load_config
 from soar_jax.data.canvas import RawClip
-from soar_jax.data.colour import colour_matrix
+from soar_jax.data.colour import Colours, colour_matrix
 from soar_jax.training import checkpoints, devices
 from soar_jax.training.step import Batch, Learner, architecture
 
@@ -28,7 +28,7 @@ def make_batch(size=8):
     clips = RawClip(
         rng.integers(256, size=(size, 4, 38, 38), dtype=np.uint8),
         rng.integers(256, size=(size, 4, 2, 19, 19), dtype=np.uint8),
-        np.tile(colour_matrix(1, False), (size, 1, 1)),
+        np.tile(colour_matrix(Colours(1, False)), (size, 1, 1)),
         rng.uniform([0, 30], [4, 38], (size, 2, 2)).astype(np.float32),
         np.full((size, 2), 38, np.float32),
     )
@@ -44,7 +44,7 @@ def change(learner, batch):
     state = learner.initial_state({})
     before = flat(state.params), flat(state.rest)
     state, metrics = learner.step(state, learner.shard(batch))
-    return flat(state.params) - before[0], flat(state.rest) - before[1], jax.device_get(metrics)
+    return flat(state.params) - before[0], flat(state.rest) - before[1], jax.tree.map(float, metrics)
 
 
 @pytest.fixture(scope="module")
@@ -108,5 +108,5 @@ def test_frozen_stages_keep_their_weights_and_statistics():
 def test_a_mesh_that_does_not_divide_the_microbatch_is_refused():
     config = load_config("demo")
     config.train.batch_size = 6
-    with pytest.raises(SoarError, match=r"6 clips.*4 devices.*microbatch_size"):
+    with pytest.raises(SoarError, match=r"6 known clips.*4 devices.*microbatch_size"):
         devices.check_mesh(devices.data_mesh(), config)

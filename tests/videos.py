@@ -5,6 +5,11 @@ from fractions import Fraction
 import av
 import numpy as np
 
+from soar_jax.data.footage import open_footage
+from soar_jax.data.sources import read_source
+from soar_jax.data.verification import verify
+from soar_jax.data.video import Video
+
 
 def write_video(path, frames, codec="libx264", pix_fmt="yuv420p", options=None, aspect=None, turn=None, title=None):
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -45,6 +50,14 @@ def write_classes(root, classes, per_class, seed=0, frames=10):
             size = (32 + 8 * (i % 2), 48 - 16 * (i % 3 == 2))
             write_video(root / name / f"{i}.mp4", waves(frames + i, *size, seed=[seed, number, i]))
     return root
+
+
+def footage(path, **stretch):
+    return open_footage(Video(str(path), str(path), **stretch))
+
+
+def video_set(source, tolerance=0.05):
+    return verify("train", read_source(str(source), "outliers"), 1, tolerance)
 
 
 def mean_error(a, b):

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from soar_jax.data.decoding import decode
-from soar_jax.data.index import VideoIndex
+from soar_jax.data.colour import colour_matrix
+from soar_jax.data.footage import Footage
 from soar_jax.data.sampling import View
 
 
@@ -21,13 +21,13 @@ class RawClip(NamedTuple):
     valid: Any  # float32 [2]: the rows and columns of the canvas that hold picture
 
 
-def cut_views(path: str, index: VideoIndex, views: Sequence[View]) -> list[RawClip]:
+def cut_views(footage: Footage, views: Sequence[View]) -> list[RawClip]:
     """Decodes each needed frame once. The views share one `picture` size."""
     picture = np.array(views[0].picture)
     # Room for the largest crop, the neighbours that interpolation reads, and an even start.
     canvas = 2 * (picture.min() // 2) + 6
     # Only shrinking happens here: enlarging is cheaper on the device.
-    size = np.minimum(index.size, picture)
+    size = np.minimum(footage.geometry.size, picture)
     size += size % 2
     valid = np.minimum(size, canvas)
 
@@ -48,12 +48,12 @@ def cut_views(path: str, index: VideoIndex, views: Sequence[View]) -> list[RawCl
         )
         clips.append(clip)
         for time, number in enumerate(view.frames):
-            destinations[number].append((clip, time, *corner.tolist()))
+            destinations[number].append((clip, time, int(corner[0]), int(corner[1])))
 
     height, width = valid.tolist()
-    for number, (y, u, v, colour) in decode(path, index, np.array(list(destinations)), tuple(size.tolist())):
+    for number, (y, u, v, colours) in footage.pictures(destinations, tuple(size.tolist())):
         for clip, time, top, left in destinations[number]:
-            clip.colour[...] = colour
+            clip.colour[...] = colour_matrix(colours)
             clip.luma[time, :height, :width] = y[top : top + height, left : left + width]
             window = np.s_[top // 2 : (top + height) // 2, left // 2 : (left + width) // 2]
             clip.chroma[time, 0, : height // 2, : width // 2] = u[window]

@@ -1,7 +1,7 @@
 """YUV to RGB, for NumPy on the host and JAX on the device alike."""
 
 import functools
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -10,14 +10,21 @@ _LUMA_WEIGHTS = {1: (0.2126, 0.0722), 4: (0.30, 0.11), 7: (0.212, 0.087), 9: (0.
 _BT601 = (0.299, 0.114)
 
 
+class Colours(NamedTuple):
+    """What a picture's YUV values mean."""
+
+    space: int  # FFmpeg's AVColorSpace
+    full_range: bool
+
+
 @functools.cache
-def colour_matrix(colorspace: int, full_range: bool) -> np.ndarray:
+def colour_matrix(colours: Colours) -> np.ndarray:
     """The [4, 3] matrix that takes 8-bit (Y, U, V, 1) to RGB in 0..255."""
-    red, blue = _LUMA_WEIGHTS.get(colorspace, _BT601)
+    red, blue = _LUMA_WEIGHTS.get(colours.space, _BT601)
     green = 1 - red - blue
     u = np.array([0, -blue / green, 1]) * 2 * (1 - blue)
     v = np.array([1, -red / green, 0]) * 2 * (1 - red)
-    black, luma_gain, chroma_gain = (0, 1, 1) if full_range else (16, 255 / 219, 255 / 224)
+    black, luma_gain, chroma_gain = (0, 1, 1) if colours.full_range else (16, 255 / 219, 255 / 224)
     linear = np.stack([np.full(3, luma_gain), u * chroma_gain, v * chroma_gain])
     return np.vstack([linear, -np.array([black, 128, 128]) @ linear]).astype(np.float32)
 

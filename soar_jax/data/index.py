@@ -1,36 +1,30 @@
 """Counts a video's frames and finds the places where decoding can start. File headers are not trusted."""
 
-import contextlib
 import dataclasses
-import functools
-from collections.abc import Iterator
-from pathlib import Path
-from typing import Any, NamedTuple
+import itertools
+from typing import NamedTuple
 
 import av
 import numpy as np
 from av.container import InputContainer
-from av.stream import Disposition
 
-from soar_jax.errors import SoarError
+from soar_jax.data.containers import Encoded, open_video
+from soar_jax.data.pictures import Geometry, geometry_of
+from soar_jax.data.video import UnreadableVideoError
 
-# PyAV 18 fails on titles that are not UTF-8, which HMDB51 has. PyAV 19 neither fails nor knows the option.
-_OPEN_OPTIONS: dict[str, Any] = {"metadata_errors": "ignore"} if av.__version__.startswith("18.") else {}
 _FRAME_PER_PACKET = {"h264", "hevc", "vp8", "vp9", "av1", "mpeg1video", "mpeg2video", "mpeg4", "mjpeg", "prores"}
 _LARGEST_UNCODED_MPEG4_PACKET = 16
+_SAMPLED_PACKETS = 600  # over two of the usual longest group of pictures
+_DEEPEST_REORDERING = 32
 
 
-class UnreadableVideoError(SoarError):
-    def __init__(self, path: str, reason: str) -> None:
-        super().__init__(f"{path}: {reason}")
-
-
-class Orientation(NamedTuple):
-    """What turns a stored picture upright, in this order."""
-
-    transpose: bool = False
-    flip_rows: bool = False
-    flip_columns: bool = False
+@dataclasses.dataclass(frozen=True)
+class VideoIndex:
+    frames: int
+    key_frames: np.ndarray  # [K, 3], ascending and without frame 0: frame number, packet's pts, timestamp to seek to
+    exact_timestamps: bool  # whether a frame carries the pts of its packet
+    geometry: Geometry
+    truncated: bool
 
 
 class _Packet(NamedTuple):
@@ -40,99 +34,103 @@ class _Packet(NamedTuple):
     shown: bool
 
 
-@dataclasses.dataclass(frozen=True)
-class VideoIndex:
+class _Count(NamedTuple):
     frames: int
-    key_frames: np.ndarray  # [K, 3], ascending and without frame 0: frame number, packet's pts, timestamp to seek to
-    exact_timestamps: bool  # whether a frame carries the pts of its packet
-    size: tuple[int, int]  # height and width of the upright picture, in stored pixels
-    pixel_aspect: float  # width over height of an upright pixel
-    orientation: Orientation
+    keys: list[tuple[int, _Packet]]  # each key packet with its frame's number
 
 
-@contextlib.contextmanager
-def open_video(path: str) -> Iterator[tuple[InputContainer, av.VideoStream]]:
-    """Opens a file's main video stream. Any failure of FFmpeg's inside the block becomes `UnreadableVideoError`."""
-    try:
-        # FFmpeg would take the start of a relative name such as "take:2.mp4" for a protocol.
-        with av.open(str(Path(path).absolute()), **_OPEN_OPTIONS) as container:
-            stream = container.streams.best("video")
-            if not isinstance(stream, av.VideoStream) or stream.disposition & Disposition.attached_pic:
-                raise UnreadableVideoError(path, "it has no video stream")
-            if stream.codec_context is None:
-                raise UnreadableVideoError(path, "FFmpeg has no decoder for its codec")
-            stream.codec_context.thread_count = 1  # callers decode many files at once
-            yield container, stream
-    except av.FFmpegError as error:
-        raise UnreadableVideoError(path, f"it is damaged or is not a video ({error.strerror})") from error
-
-
-def index_video(path: str) -> VideoIndex:
-    try:
-        status = Path(path).stat()
-    except OSError as error:
-        raise UnreadableVideoError(path, str(error.strerror).lower()) from error
-    if status.st_size == 0:
-        raise UnreadableVideoError(path, "the file is empty")
-    return _index(path, status.st_ino, status.st_size, status.st_ctime_ns)
-
-
-@functools.lru_cache(maxsize=16384)
-def _index(path: str, *_version: int) -> VideoIndex:
-    with open_video(path) as (container, stream):
-        codec = stream.codec_context.codec.canonical_name
-        countable, first, packets = codec in _FRAME_PER_PACKET, None, []
-        for packet in container.demux(stream):
-            first = first or next(iter(packet.decode()), None)
-            if packet.size:
-                hidden = packet.is_discard or (codec == "vp8" and not memoryview(packet)[0] & 0x10)
-                packets.append(_Packet(packet.pts, packet.dts, packet.is_keyframe, not hidden))
-                countable &= codec != "mpeg4" or packet.size > _LARGEST_UNCODED_MPEG4_PACKET
+def scan(video: Encoded) -> tuple[VideoIndex, np.ndarray]:
+    """The index, and each frame's time in seconds from the first. Packets are read, but as a rule not decoded."""
+    with open_video(video) as (container, stream):
+        packets, first, skips_frames, truncated = _read_packets(container, stream)
         if first is None:
-            raise UnreadableVideoError(path, "it has no frames")
-        # H.264 may put each field in a packet, and AVI does not record the order in which B-frames are shown.
-        countable &= not (codec == "h264" and first.interlaced_frame)
-        countable &= not (container.format.name == "avi" and stream.codec_context.has_b_frames)
-        aspect = float(stream.sample_aspect_ratio or 1)
+            raise UnreadableVideoError(video.name, "it has no frames")
+        codec = stream.codec_context
+        # AVI does not record the order in which B-frames are shown, and H.264 may give each field a packet.
+        timed = not (container.format.name == "avi" and codec.has_b_frames)
+        reliable = codec.codec.canonical_name in _FRAME_PER_PACKET and not (
+            codec.name == "h264" and first.interlaced_frame
+        )
+        geometry = geometry_of(first, float(stream.sample_aspect_ratio or 1))
+        tick, rate = float(stream.time_base or 1), float(stream.guessed_rate or 25)
 
-    counted = _count_packets(packets) if countable else None
-    frames, keys = counted or _count_by_decoding(path, packets)
-    starts = [(n, p.pts, p.pts if p.dts is None else min(p.dts, p.pts)) for n, p in keys if n and p.pts is not None]
-    orientation = _orientation(first)
-    size = (first.height, first.width)
-    if orientation.transpose:
-        size, aspect = size[::-1], 1 / aspect
-    return VideoIndex(frames, np.array(starts, np.int64).reshape(-1, 3), bool(counted), size, aspect, orientation)
-
-
-def _count_packets(packets: list[_Packet]) -> tuple[int, list[tuple[int, _Packet]]] | None:
-    """The frame count and the numbered key packets, or None where timestamps do not settle them."""
-    if not packets[0].key or any(packet.pts is None for packet in packets):
-        return None
     shown = [packet for packet in packets if packet.shown]
+    count = _count_by_time(packets[0], shown) if timed else None
+    exact = count is not None and reliable and not skips_frames
+    if count is None or not exact:
+        guess = count or _Count(len(shown), [(number, packet) for number, packet in enumerate(shown) if packet.key])
+        sampled = not skips_frames and len(packets) > _SAMPLED_PACKETS and _sample_agrees(video, guess, len(packets))
+        count = guess if sampled else _count_by_decoding(video, shown)
+    return VideoIndex(count.frames, _starts(count), exact, geometry, truncated), _times(shown, count.frames, tick, rate)
+
+
+def _read_packets(
+    container: InputContainer, stream: av.VideoStream
+) -> tuple[list[_Packet], av.VideoFrame | None, bool, bool]:
+    """The packets, the first frame, whether some packets may hold no picture, and whether the file is cut short."""
+    codec, matroska = stream.codec_context.codec.canonical_name, "matroska" in container.format.name
+    packets, first, skips_frames, truncated, seconds = [], None, False, False, 0.0
+    for packet in container.demux() if matroska else container.demux(stream):
+        if matroska and packet.pts is not None:
+            seconds = max(seconds, (packet.pts + (packet.duration or 0)) * float(packet.time_base))
+        if packet.stream is not stream:
+            continue
+        first = first or next(iter(packet.decode()), None)
+        if packet.size:
+            hidden = packet.is_discard or (codec == "vp8" and not memoryview(packet)[0] & 0x10)
+            packets.append(_Packet(packet.pts, packet.dts, packet.is_keyframe, not hidden))
+            skips_frames |= codec == "mpeg4" and packet.size <= _LARGEST_UNCODED_MPEG4_PACKET
+            truncated = packet.is_corrupt
+    # Matroska's reader drops a partial packet without a word, but its header knows the length.
+    truncated |= matroska and seconds < 0.9 * (container.duration or 0) / av.time_base - 0.2
+    return packets, first, skips_frames, truncated  # type: ignore[return-value]
+
+
+def _count_by_time(first: _Packet, shown: list[_Packet]) -> _Count | None:
+    if not first.key or first.pts is None or any(packet.pts is None for packet in shown):
+        return None
     times = np.array([packet.pts for packet in shown])
     ordered = np.unique(times)
     numbers = np.searchsorted(ordered, times)
     reordering = np.abs(numbers - np.arange(len(shown))).max()
     # Repeated times, frames that need pictures from before the file's start, or a clock that jumps back.
-    if len(ordered) < len(times) or ordered[0] < packets[0].pts or reordering > 32:
+    if len(ordered) < len(times) or ordered[0] < first.pts or reordering > _DEEPEST_REORDERING:
         return None
-    return len(shown), [(number, packet) for number, packet in zip(numbers, shown, strict=True) if packet.key]
+    return _Count(len(shown), [(n, packet) for n, packet in zip(numbers.tolist(), shown, strict=True) if packet.key])
 
 
-def _count_by_decoding(path: str, packets: list[_Packet]) -> tuple[int, list[tuple[int, _Packet]]]:
-    with open_video(path) as (container, stream):
-        is_key = [frame.key_frame for frame in container.decode(stream)]
-    numbers = np.flatnonzero(is_key).tolist()
-    keys = [packet for packet in packets if packet.key and packet.shown]
-    times = [packet.pts for packet in keys if packet.pts is not None]
-    pair_up = len(numbers) == len(keys) and times == sorted(set(times))
-    return len(is_key), list(zip(numbers, keys, strict=True)) if pair_up else []
+def _sample_agrees(video: Encoded, guess: _Count, packets: int) -> bool:
+    """Whether the start of a long video decodes as `guess` says, so that the rest need not be decoded."""
+    is_key = _decoded_key_flags(video, _SAMPLED_PACKETS)
+    settled = _SAMPLED_PACKETS - _DEEPEST_REORDERING
+    expected = [number for number, _ in guess.keys if number < settled]
+    all_shown = guess.frames == packets
+    return all_shown and len(is_key) == _SAMPLED_PACKETS and np.flatnonzero(is_key[:settled]).tolist() == expected
 
 
-def _orientation(frame: av.VideoFrame) -> Orientation:
-    matrix = frame.side_data.get("DISPLAYMATRIX")
-    if matrix is None:
-        return Orientation()
-    a, b, _, c, d = np.frombuffer(bytes(matrix), np.int32)[:5].tolist()  # x' = ax + cy, y' = bx + dy
-    return Orientation(True, b < 0, c < 0) if abs(b) > abs(a) else Orientation(False, d < 0, a < 0)
+def _count_by_decoding(video: Encoded, shown: list[_Packet]) -> _Count:
+    is_key = _decoded_key_flags(video, None)
+    numbers, keys = np.flatnonzero(is_key).tolist(), [packet for packet in shown if packet.key]
+    return _Count(len(is_key), list(zip(numbers, keys, strict=True)) if len(numbers) == len(keys) else [])
+
+
+def _decoded_key_flags(video: Encoded, limit: int | None) -> list[bool]:
+    """For each frame in the first `limit` packets, whether it is a key frame."""
+    with open_video(video) as (container, stream):
+        packets = itertools.islice((packet for packet in container.demux(stream) if packet.size), limit)
+        flushed = itertools.chain(packets, [None])
+        return [bool(frame.key_frame) for packet in flushed for frame in stream.codec_context.decode(packet)]
+
+
+def _starts(count: _Count) -> np.ndarray:
+    rows = [(n, p.pts, p.pts if p.dts is None else min(p.dts, p.pts)) for n, p in count.keys if p.pts is not None]
+    starts = np.array(rows, np.int64).reshape(-1, 3)
+    findable = bool((np.diff(starts[:, 1]) > 0).all())  # a seek can only find a time that occurs once
+    return starts[(starts[:, 0] > 0) & findable]
+
+
+def _times(shown: list[_Packet], frames: int, tick: float, rate: float) -> np.ndarray:
+    stamps = np.sort([packet.pts for packet in shown if packet.pts is not None])
+    if len(stamps) != frames or (frames > 1 and np.median(np.diff(stamps)) == 0):
+        return np.arange(frames) / rate
+    return (stamps - stamps[0]) * tick

@@ -1,14 +1,145 @@
-"""Text files with one video a line."""
+"""Files that list videos: tables with a header, and MMAction2's lists."""
 
+import math
+import re
+import sys
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
+from soar_jax.data.folders import is_video_file
+from soar_jax.data.text import find_header, numbered_lines, read_text, table_rows
+from soar_jax.data.video import Video
 from soar_jax.errors import SoarError
 
+_COLUMNS = {
+    "path": ("path", "file", "filename", "file_name", "filepath", "file_path", "video_path", "video"),
+    "label": ("label", "class", "action", "category"),
+    "start": ("start", "start_time", "time_start"),
+    "end": ("end", "end_time", "time_end"),
+    "group": ("group",),
+}
+_TIME = re.compile(r"(?:(?:(\d+):)?(\d+):)?(\d+[.,]?\d*|[.,]\d+)(?: ?s)?")
+_ROOTS_TRIED_ON = 200  # rows
 
-def read_lines(path: Path) -> list[tuple[int, str]]:
-    """The lines that are not blank, stripped, with their numbers."""
-    try:
-        text = path.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError as error:
-        raise SoarError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
-    return [(number, line.strip()) for number, line in enumerate(text.split("\n"), 1) if line.strip()]
+
+def read_list(path: Path, root: Path | None, names: Sequence[str] | None) -> list[Video]:
+    """Relative paths start at `root`, or by default beside the list. `names` gives the classes of numbered labels."""
+    text = read_text(path)
+    if header := find_header(text, _COLUMNS["path"]):
+        videos = _distinct(path, _table_entries(path, text, header))
+    elif path.suffix.lower() in (".csv", ".tsv"):
+        raise SoarError(f"{path} has no header. Give it a first line that names the columns, such as: path,label")
+    else:
+        videos = _distinct(path, _mmaction_entries(path, text))
+    del text
+    if not videos:
+        raise SoarError(f"{path} lists no videos.")
+
+    renamed = _named_labels(path, videos, names) if names else {} if header else _folder_labels(path, videos)
+    folder = root or _find_root(path, videos[:: len(videos) // _ROOTS_TRIED_ON + 1])
+    for number, (name, uri, label, *rest) in enumerate(videos):
+        videos[number] = Video(name, uri if uri[0] == "/" else f"{folder}/{uri}", renamed.get(label, label), *rest)  # type: ignore[arg-type]
+    return videos
+
+
+def _table_entries(path: Path, text: str, header: tuple[int, str, list[str]]) -> Iterator[tuple[int, Video]]:
+    line, _, names = header
+    columns = {}
+    for field, spellings in _COLUMNS.items():
+        spelling = next((spelling for spelling in spellings if spelling in names), None)
+        if names.count(spelling) > 1:  # type: ignore[arg-type]
+            raise SoarError(f"{path}, line {line} has two columns called {spelling!r}. Remove one.")
+        columns[field] = -1 if spelling is None else names.index(spelling)
+    # Ignoring "start (s)" or "end_frame" would train on whole files without a word.
+    for name in names:
+        if (bound := re.match(r"(start|end)(?![a-z])", name)) and columns[bound[1]] < 0:
+            raise SoarError(f"{path}, line {line}: call the column {name!r} {bound[1]!r}, and give it in seconds.")
+
+    places = tuple(columns.values())
+    for number, cells in table_rows(path, text, header):
+        cells.append("")  # what a column that is absent reads as
+        file, label, start, end, group = (cells[place] for place in places)
+        if not file or "\n" in file or "\n" in label:
+            raise SoarError(
+                f"{path}, line {number} has no path, or an unclosed quote above it. Mend or remove the row."
+            )
+        name = file = _portable(file)
+        span = (0.0, math.inf)
+        if start or end:
+            span = (_seconds(start, 0.0, f"{path}, line {number}"), _seconds(end, math.inf, f"{path}, line {number}"))
+            if span[0] >= span[1]:
+                raise SoarError(f"{path}, line {number}: the end, {end}, must come after the start, {start}.")
+            name = f"{file}@{span[0]:.10g}-{span[1]:.10g}"
+        yield number, Video(name, file, sys.intern(label) or None, group or None, *span)
+
+
+def _seconds(text: str, default: float, place: str) -> float:
+    if not text:
+        return default
+    if re.fullmatch(r"[1-9]\d{0,2},\d{3}", text):
+        raise SoarError(
+            f"{place}: the comma in {text} could mark decimals or thousands. Write it with a point or nothing."
+        )
+    if not (match := _TIME.fullmatch(text)):
+        raise SoarError(f"{place}: {text!r} is not a time. Write seconds, as in 90.5, or [hours:]minutes:seconds.")
+    return 3600 * int(match[1] or 0) + 60 * int(match[2] or 0) + float(match[3].replace(",", "."))
+
+
+def _mmaction_entries(path: Path, text: str) -> Iterator[tuple[int, Video]]:
+    """Lines of `FILE [LABEL]` or `FOLDER FRAMES LABEL`. Names may hold spaces, and may start with #."""
+    for number, line in numbered_lines(text):
+        *front, last = line.rsplit(None, 1)
+        if is_video_file(line.strip('"')):
+            file, label = line, None
+        elif front and last.isdecimal() and is_video_file(front[0].strip('"')):
+            file, label = front[0], last
+        elif (frames := re.fullmatch(r"(.+?)\s+\d+\s+(\d+)", line)) and not is_video_file(frames[1]):
+            file, label = frames.group(1, 2)
+        else:
+            raise SoarError(
+                f"{path}, line {number}: expected a video and one class number, or a folder, its frame count and one "
+                f"class number, but found {line[:200]!r}. For class names, use a CSV file with the header path,label."
+            )
+        file = _portable(file.strip('"'))
+        yield number, Video(file, file, label and sys.intern(str(int(label))))
+
+
+def _portable(file: str) -> str:
+    return file.replace("\\", "/").removeprefix("./").rstrip("/") or "/"
+
+
+def _distinct(path: Path, entries: Iterable[tuple[int, Video]]) -> list[Video]:
+    videos, lines = [], dict[str, int]()
+    for number, video in entries:
+        if (earlier := lines.setdefault(video.id, number)) != number:
+            raise SoarError(f"{path} lists {video.id} on line {earlier} and again on line {number}. Remove one.")
+        videos.append(video)
+    return videos
+
+
+def _named_labels(path: Path, videos: list[Video], names: Sequence[str]) -> dict[str | None, str]:
+    by_number: dict[str | None, str] = {str(number): name for number, name in enumerate(names)}
+    for video in videos:
+        if video.label and video.label not in by_number:
+            advice = "Subtract 1 from each label." if video.label == str(len(names)) else "Mend the label or the names."
+            raise SoarError(
+                f"{path}: {video.id} has the label {video.label}, but the {len(names)} class names are numbered from 0 "
+                f"to {len(names) - 1}. {advice}"
+            )
+    return by_number
+
+
+def _folder_labels(path: Path, videos: list[Video]) -> dict[str | None, str]:
+    """Names for numbered classes, if each has a folder of its own. Numbers alone could differ between two lists."""
+    pairs = {(video.label, video.id.rpartition("/")[0].rpartition("/")[2]) for video in videos}
+    labels, folders = {label for label, _ in pairs}, {folder for _, folder in pairs}
+    if "" not in folders and (labels == {None} or len(pairs) == len(labels) == len(folders)):
+        return {label: folder for label, folder in pairs if label}
+    return {}
+
+
+def _find_root(path: Path, sample: list[Video]) -> Path:
+    """The list's folder, or the one beside it in which MMAction2's scripts put the videos."""
+    suffixed = [path.parent / f"{kind}_{part}" for kind in ("videos", "rawframes") for part in ("train", "val")]
+    roots = (path.parent, path.parent / "videos", path.parent / "rawframes", *suffixed)
+    return max(roots, key=lambda root: sum((root / video.uri).exists() for video in sample) if root.is_dir() else -1)

@@ -1,43 +1,54 @@
-"""Turns the text of a source, such as `clips/train` or `ucf101/test1:data/ucf101`, into videos."""
+"""Turns the text of a source, such as `clips/train` or `hmdb51/test2:data/hmdb51::only=run,walk`, into videos."""
 
 import re
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from soar_jax.data import demo
-from soar_jax.data.folders import read_folder
+from soar_jax.data.classes import filter_classes
+from soar_jax.data.datasets import dataset_folder, read_dataset
+from soar_jax.data.folders import is_video_file, read_folder
 from soar_jax.data.layouts import LAYOUTS
+from soar_jax.data.lists import read_list
+from soar_jax.data.presets import PRESETS
+from soar_jax.data.text import read_lines
 from soar_jax.data.video import Video
-from soar_jax.errors import SoarError
+from soar_jax.errors import SoarError, some_of
 
-Role = Literal["train", "test", "unknown"]
-_LAYOUT = re.compile(rf"({'|'.join(LAYOUTS)})(?:/(\w+))?:(.*)", re.DOTALL)
+Role = Literal["train", "test", "unknown", "outliers"]
+_PREFIX = re.compile(rf"({'|'.join(LAYOUTS)}|tfds|demo)(?:/(\w+))?:(?!:)")
+_OPTIONS = ("only", "without", "root", "names")
 
 
-def read_source(source: str, role: Role) -> list[Video]:
+class _Source(NamedTuple):
+    prefix: str  # as it was written, or empty for a plain path
+    kind: str
+    split: str | None
+    place: str
+    options: dict[str, str]
+
+
+def read_source(text: str, role: Role) -> list[Video]:
     """The source's videos, in a fixed order. The role picks the default split, and whether classes are needed."""
-    if source.startswith("demo:"):
-        return demo.read_demo(_split("demo", source.removeprefix("demo:"), demo.SPLITS))
-    if match := _LAYOUT.fullmatch(source):
-        layout, root = LAYOUTS[match[1]], _path(match[3])
-        split = _split(match[1], match[2] or layout.splits[role != "train"], layout.splits)
-        try:
-            videos = layout.read(root, split)
-        except FileNotFoundError as error:
-            raise SoarError(f"{error} is missing. {layout.instructions.format(root=root)}") from error
-        if not videos:
-            raise SoarError(f"The lists of {source} name no videos for the split {split}.")
-        return videos
-    if not _path(source).is_dir():
+    source = _parse(text)
+    videos = _read(source, training=role in ("train", "outliers"))
+    for option in ("only", "without"):
+        if option in source.options:
+            videos = filter_classes(videos, source.options[option], keep=option == "only")
+    if not videos:
+        raise SoarError(f"{text} leaves no videos. Look at its lists and its filters.")
+    if role in ("train", "test") and (loose := [video.id for video in videos if video.label is None]):
         raise SoarError(
-            f"{_path(source)} is not a folder. A source is a folder of videos, or NAME:FOLDER for one of "
-            f"{', '.join(LAYOUTS)}."
+            f"These videos of {text} have no class: {some_of(loose)}. Put each in a folder named after its class, "
+            "or give it a label in the list."
         )
-    return read_folder(_path(source), labelled=role != "unknown")
+    if role == "train" and not source.kind and _path(source.place).is_file():
+        _check_numbering(text, {str(video.label) for video in videos})
+    return videos
 
 
 def named_sources(text: str) -> dict[str, str]:
-    """Splits `a=SOURCE,b=SOURCE`. A source without a name is called "unknown"."""
+    """Splits `a=SOURCE,b=SOURCE`. A source without a name is called `unknown`."""
     if not re.match(r"[\w-]+=", text) or _path(text).exists():
         return {"unknown": text} if text else {}
     pairs = [part.split("=", 1) for part in re.split(r",\s*(?=[\w-]+=)", text)]
@@ -46,13 +57,67 @@ def named_sources(text: str) -> dict[str, str]:
     return dict(pairs)
 
 
-def absolute(source: str) -> str:
+def absolute(text: str) -> str:
     """The same source, spelt so that it can be found from any working folder."""
-    if not source or source.startswith("demo:"):
-        return source
-    match = _LAYOUT.fullmatch(source)
-    start = match.start(3) if match else 0
-    return source[:start] + str(_path(source[start:]))
+    if not text:
+        return text
+    prefix, kind, _, place, options = _parse(text)
+    if kind != "demo":
+        place = str(dataset_folder(place) if kind == "tfds" else _path(place))
+    for option, value in options.items():
+        if option in ("root", "names"):
+            options[option] = str(_path(value))
+        elif value.startswith("@") and value[1:] not in PRESETS:
+            options[option] = f"@{_path(value[1:])}"
+    return "::".join([prefix + place, *(f"{option}={value}" for option, value in options.items())])
+
+
+def _parse(text: str) -> _Source:
+    match = _PREFIX.match(text)
+    prefix, kind, split = match.group(0, 1, 2) if match else ("", "", None)
+    place, *parts = text.removeprefix(prefix).split("::")
+    options = {option: value for option, _, value in (part.partition("=") for part in parts)}
+    if len(options) < len(parts) or any(option not in _OPTIONS or not value for option, value in options.items()):
+        raise SoarError(
+            f"{text} has a faulty option. A source can end in ::{'=..., ::'.join(_OPTIONS)}=..., once each."
+        )
+    if not place:
+        raise SoarError(f"The source {text!r} names no folder or file.")
+    return _Source(prefix, kind, split, place, options)
+
+
+def _read(source: _Source, training: bool) -> list[Video]:
+    path, options = _path(source.place), source.options
+    if not source.kind and path.is_file() and not is_video_file(path.name):
+        names = [line for _, line in read_lines(_path(options["names"]))] if "names" in options else None
+        return read_list(path, _path(options["root"]) if "root" in options else None, names)
+    if "root" in options or "names" in options:
+        raise SoarError(f"::root and ::names apply to list files, and {path} is not one.")
+    if source.kind == "demo":
+        return demo.read_demo(_split("demo", source.place, demo.SPLITS))
+    if source.kind == "tfds":
+        return read_dataset(source.place, source.split, training)
+    if source.kind:
+        layout = LAYOUTS[source.kind]
+        try:
+            return layout.read(path, _split(source.kind, source.split or layout.splits[not training], layout.splits))
+        except FileNotFoundError as error:
+            raise SoarError(f"{error} is missing. {layout.instructions.format(root=path)}") from error
+    if not path.exists():
+        raise SoarError(
+            f"{path} does not exist. A source is a folder, a list file, tfds:NAME, or NAME:FOLDER for one of "
+            f"{', '.join(LAYOUTS)}."
+        )
+    return read_folder(path) if path.is_dir() else [Video(path.name, str(path))]
+
+
+def _check_numbering(text: str, labels: set[str]) -> None:
+    """Where numbers are the only names, a list counted from 1 would pair off wrongly with one counted from 0."""
+    if len(labels) > 1 and labels == {str(number + 1) for number in range(len(labels))}:
+        raise SoarError(
+            f"{text} numbers its {len(labels)} classes from 1 to {len(labels)}, but numbered labels start at 0. "
+            "Subtract 1 from each, in every list, or use class names."
+        )
 
 
 def _path(text: str) -> Path:
@@ -61,5 +126,5 @@ def _path(text: str) -> Path:
 
 def _split(name: str, split: str, splits: tuple[str, ...]) -> str:
     if split not in splits:
-        raise SoarError(f"{name} has no split {split!r}. Choose one of {', '.join(splits)}.")
+        raise SoarError(f"{name} has no split {split!r}. Choose one of {', '.join(dict.fromkeys(splits))}.")
     return split

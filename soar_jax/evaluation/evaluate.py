@@ -13,8 +13,10 @@ from jax.sharding import Mesh
 from soar_jax.config import override, validate
 from soar_jax.data import inputs
 from soar_jax.data.canvas import RawClip
+from soar_jax.data.classes import class_numbers
 from soar_jax.data.sampling import evaluation_views
-from soar_jax.errors import SoarError
+from soar_jax.data.verification import VideoSet
+from soar_jax.errors import SoarError, some_of
 from soar_jax.evaluation.inference import Inference
 from soar_jax.evaluation.metrics import detection_metrics
 from soar_jax.evaluation.scores import decide
@@ -42,17 +44,17 @@ def evaluate(workdir: str | Path, overrides: dict[str, str] | None = None) -> di
     _latest_step(folder)
     inputs.make_sources_absolute(run.config)
     listed = inputs.list_videos(run.config, ("test", "unknown"))
-    inputs.class_numbers(listed["test"], run.classes)
-    sets = {name: inputs.verify(name, videos, inputs.worker_count(run.config)) for name, videos in listed.items()}
-    return evaluate_sets(run, sets, devices.data_mesh(), folder)
+    class_numbers([video.label for video in listed["test"]], run.classes)
+    return evaluate_sets(run, inputs.verify_sets(listed, run.config), devices.data_mesh(), folder)
 
 
-def evaluate_sets(run: Run, sets: dict[str, inputs.VideoSet], mesh: Mesh, folder: Workdir) -> dict[str, Any]:
+def evaluate_sets(run: Run, sets: dict[str, VideoSet], mesh: Mesh, folder: Workdir) -> dict[str, Any]:
     step = _latest_step(folder)
-    decisions = {name: decide(logits, run.config) for name, logits in _logits(run, sets, step, mesh, folder).items()}
+    outputs = _outputs(run, sets, step, mesh, folder)
+    decisions = {name: decide(saved["logits"], run.config) for name, saved in outputs.items()}
     known = decisions.pop("test")
     metrics = {
-        "accuracy": float(np.mean(known.classes == inputs.class_numbers(sets["test"].videos, run.classes))),
+        "accuracy": float(np.mean(known.classes == class_numbers(outputs["test"]["labels"].tolist(), run.classes))),
         "score": known.score_name,
         "unknown": {
             name.removeprefix("unknown/"): {known.score_name: detection_metrics(known.scores, unknown.scores)}
@@ -60,7 +62,8 @@ def evaluate_sets(run: Run, sets: dict[str, inputs.VideoSet], mesh: Mesh, folder
         },
         "step": step,
         "views": {"clips": run.config.test.clips, "crops": run.config.test.crops},
-        "videos": {name: len(videos.videos) for name, videos in sets.items()},
+        "videos": {name: len(saved["ids"]) for name, saved in outputs.items()},
+        "unreadable": {name: dict(saved["unreadable"].tolist()) for name, saved in outputs.items()},
     }
     write_json(folder.metrics, metrics)
     print(f"\n{_table(metrics)}\nSaved to {folder.metrics}")
@@ -73,8 +76,8 @@ def _latest_step(folder: Workdir) -> int:
     return step
 
 
-def _logits(run: Run, sets: dict[str, inputs.VideoSet], step: int, mesh: Mesh, folder: Workdir) -> Arrays:
-    """[videos, views, C] for each set, saved so that only what has changed is computed again."""
+def _outputs(run: Run, sets: dict[str, VideoSet], step: int, mesh: Mesh, folder: Workdir) -> dict[str, Arrays]:
+    """Each set's logits [videos, views, C], saved so that only what has changed is computed again."""
     config, dtype = run.config, devices.compute_dtype(run.config)
     spec = BACKBONES[config.model.backbone]
     graph, shapes = nnx.split(nnx.eval_shape(lambda: Recognizer(spec, len(run.classes), rngs=nnx.Rngs(0))))
@@ -86,19 +89,25 @@ def _logits(run: Run, sets: dict[str, inputs.VideoSet], step: int, mesh: Mesh, f
         logits, _ = nnx.merge(graph, variables)(preprocess(raw, config.clip.short_side).astype(dtype))
         return {"logits": logits}
 
-    infer = Inference(forward, variables, mesh, inputs.worker_count(config))
+    infer = Inference(forward, variables, mesh, config.data.workers)
     choose = functools.partial(evaluation_views, clip=config.clip, clips=config.test.clips, crops=config.test.crops)
 
     def compute(name: str) -> Arrays:
-        videos = sets[name].videos
-        outputs = infer(videos, choose, config.test.clips * config.test.crops, f"Evaluating {name}")
-        return {"ids": np.array([v.id for v in videos]), "labels": np.array([v.label or "" for v in videos]), **outputs}
+        videos, faults = sets[name].videos, sets[name].faults
+        logits = infer(sets[name], choose, config.test.clips * config.test.crops, f"Evaluating {name}")["logits"]
+        read = [number for number in range(len(videos)) if number not in faults.reasons]
+        return {
+            "ids": np.array([videos[number].id for number in read]),
+            "labels": np.array([videos[number].label or "" for number in read]),
+            "logits": logits[read],
+            "unreadable": np.array(list(faults.by_id().items()), str).reshape(-1, 2),
+        }
 
     setup = (_RECIPE, weights, config.clip.to_dict(), config.test.to_dict(), dtype.name)
     return {
         name: cached_arrays(
             folder.outputs / f"{name}.npz", fingerprint(setup, videos.fingerprint), functools.partial(compute, name)
-        )["logits"]
+        )
         for name, videos in sets.items()
     }
 
@@ -114,4 +123,7 @@ def _table(metrics: dict[str, Any]) -> str:
             figures = "".join(f"{value:8.1%}" for value in by_score[metrics["score"]].values())
             lines.append(f"{name:<{width}}{metrics['videos'][f'unknown/{name}']:8d}{figures}")
         lines.append(f"The score is {metrics['score']}, and unknown is the positive class.")
+    for name, reasons in metrics["unreadable"].items():
+        if reasons:
+            lines.append(f"Not counted: {len(reasons)} unreadable video(s) of {name}: {some_of(list(reasons))}")
     return "\n".join(lines)

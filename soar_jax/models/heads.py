@@ -29,10 +29,12 @@ class SceneHead(nnx.Module):
 
     def activation_map(self, feature_map: jax.Array, scene: jax.Array) -> jax.Array:
         """M [B, T, H, W]: each cell's logit for its clip's `scene` [B]. The other N - 1 logits are never computed."""
-        column, bias = self.output.kernel[...].T[scene], self.output.bias[...][scene]  # type: ignore[index]
+        assert self.output.bias is not None
+        column, bias = self.output.kernel[...].T[scene], self.output.bias[...][scene]
         return (self._embed(feature_map) * column[:, None, None, None]).sum(-1) + bias[:, None, None, None]
 
     def _embed(self, x: jax.Array) -> jax.Array:
         for layer in self.hidden:
+            assert layer.bias is not None
             x = jax.nn.leaky_relu(matmul(x, layer.kernel[...].astype(x.dtype)) + layer.bias[...].astype(x.dtype))
         return x.astype(jnp.float32)

@@ -1,6 +1,7 @@
 """Translates a PyTorch state dict, with torchvision's or MMAction2's key names, into a `Recognizer`'s variables."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 from flax import nnx
@@ -8,7 +9,7 @@ from flax import nnx
 from soar_jax.errors import SoarError, some_of
 from soar_jax.models.recognizer import Recognizer
 
-VariablePath = tuple[str | int, ...]
+VariablePath = tuple[Any, ...]
 _LEAVES = {"kernel": "weight", "scale": "weight", "bias": "bias", "mean": "running_mean", "var": "running_var"}
 
 

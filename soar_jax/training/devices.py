@@ -29,8 +29,9 @@ def split_along(mesh: Mesh, axis: int) -> NamedSharding:
 def check_mesh(mesh: Mesh, config: ConfigDict) -> None:
     if (size := microbatch_size(config)) % mesh.size:
         raise SoarError(
-            f"A microbatch of {size} clips cannot be split over {mesh.size} devices. Make config.train.microbatch_size "
-            f"and config.train.batch_size multiples of {mesh.size}, or make fewer devices visible."
+            f"The {size} known clips of a microbatch cannot be split over {mesh.size} devices. Make "
+            "config.train.microbatch_size and config.train.batch_size multiples of "
+            f"{mesh.size * (2 if config.data.outliers else 1)}, or make fewer devices visible."
         )
 
 

@@ -8,6 +8,7 @@ from ml_collections import ConfigDict
 from soar_jax.config import is_evidential
 from soar_jax.losses.background import temporal_median
 from soar_jax.losses.evidential import dirichlet, evidential_loss, uncertainty
+from soar_jax.losses.exposure import no_evidence_loss, uniform_loss
 from soar_jax.losses.reconstruction import reconstruction_loss
 from soar_jax.losses.scene import guide_loss, scene_loss
 from soar_jax.models.heads import pool
@@ -19,15 +20,25 @@ Metrics = dict[str, jax.Array]
 
 
 def objective(
-    model: Soar, clips: jax.Array, labels: jax.Array, scenes: jax.Array | None, key: jax.Array, config: ConfigDict
+    model: Soar,
+    clips: jax.Array,
+    labels: jax.Array,
+    scenes: jax.Array | None,
+    key: jax.Array,
+    config: ConfigDict,
+    outliers: jax.Array | None = None,
 ) -> tuple[jax.Array, Metrics]:
     """The loss of one microbatch, and the batch means of its unweighted terms and of the accuracies.
 
     Takes normalised float32 clips [B, T, H, W, 3], integer labels [B] and soft scene labels [B, N].
+    `outliers`, shaped like the clips, share their forward pass and so their batch statistics, and no other loss.
     """
     dtype, head = compute_dtype(config), model.recognizer.head
-    feature_map = model.recognizer.backbone(clips.astype(dtype), train=True)
-    features = _dropout(pool(feature_map), config.model.dropout, key)
+    # Interleaved, so that each device keeps the clips that it has.
+    together = jnp.stack([clips] if outliers is None else [clips, outliers], axis=1).astype(dtype)
+    maps = model.recognizer.backbone(together.reshape(-1, *clips.shape[1:]), train=True)
+    pooled = _dropout(pool(maps), config.model.dropout, key).reshape(*together.shape[:2], -1)
+    feature_map, features = maps.reshape(*together.shape[:2], *maps.shape[1:])[:, 0], pooled[:, 0]
     logits = head(features)
     terms, accuracies = {}, {"accuracy": logits.argmax(-1) == labels}
 
@@ -35,6 +46,8 @@ def objective(
         terms["action"] = 1.0, evidential_loss(dirichlet(logits, config.model.evidence), labels)
     else:
         terms["action"] = 1.0, optax.softmax_cross_entropy_with_integer_labels(logits, labels)
+    if outliers is not None:
+        terms["exposure"] = config.exposure.weight, _exposure_loss(head(pooled[:, 1]), config)
     # XLA drops the map when no term reads it.
     uncertainty_map = uncertainty(dirichlet(head(feature_map.astype(jnp.float32)), config.model.evidence))
 
@@ -57,6 +70,10 @@ def objective(
     loss = jnp.asarray(sum(weight * values.mean() for weight, values in terms.values()))
     metrics = {"loss": loss} | {f"{name}_loss": values.mean() for name, (_, values) in terms.items()}
     return loss, metrics | {name: hits.mean() for name, hits in accuracies.items()}
+
+
+def _exposure_loss(logits: jax.Array, config: ConfigDict) -> jax.Array:
+    return no_evidence_loss(dirichlet(logits, config.model.evidence)) if is_evidential(config) else uniform_loss(logits)
 
 
 def _dropout(x: jax.Array, rate: float, key: jax.Array) -> jax.Array:

@@ -1,6 +1,7 @@
 """Scene labels and features for AdaScls, which the authors of SOAR never released."""
 
 import dataclasses
+import functools
 import warnings
 
 import jax
@@ -11,8 +12,9 @@ from jax.sharding import Mesh
 from ml_collections import ConfigDict
 
 from soar_jax.data.canvas import RawClip
-from soar_jax.data.inputs import VideoSet, worker_count
 from soar_jax.data.sampling import scene_view
+from soar_jax.data.verification import VideoSet
+from soar_jax.data.video import Video
 from soar_jax.errors import SoarError
 from soar_jax.evaluation.inference import Inference
 from soar_jax.losses.background import still_background
@@ -45,30 +47,36 @@ def load_scene_network(scenes: ConfigDict) -> SceneNetwork:
     return SceneNetwork(model, weights.digest)
 
 
-def given_scenes(train: VideoSet) -> np.ndarray:
+def given_scenes(videos: list[Video]) -> np.ndarray:
     """One-hot labels [videos, N] from a source that knows its scenes."""
-    if any(video.scene is None for video in train.videos):
+    if any(video.scene is None for video in videos):
         raise SoarError("config.data.train names no scenes. Set config.scenes.source to clusters or places365.")
-    return _one_hot(np.array([video.scene for video in train.videos]))
+    return _one_hot(np.array([video.scene for video in videos]))
 
 
 def estimate_scenes(train: VideoSet, network: SceneNetwork, config: ConfigDict, mesh: Mesh, workdir: Workdir) -> Arrays:
-    """Soft `labels` [videos, N] and `features` [videos, D].
+    """Soft `labels` [videos, N] and `features` [videos, D]. An unreadable video gets a uniform label and NaN features.
 
-    The run keeps a copy of its own: clustering again on other hardware could renumber the scenes under its scene head.
+    A run keeps the labels that it started with, because clustering again could renumber the scenes under its scene
+    head. Resuming makes sure that the videos are still the same.
     """
     scenes = config.scenes
-    key = fingerprint(_RECIPE, train.fingerprint, network.digest, scenes.source, scenes.frames, scenes.clusters)
+    setup = (network.digest, scenes.source, scenes.frames, scenes.clusters)
+    key = fingerprint(_RECIPE, train.fingerprint, setup)
 
     def compute() -> Arrays:
         outputs = _embed(train, network.model, config, mesh)
+        seen = ~np.isnan(outputs["features"][:, 0])
         if scenes.source == "places365":
-            labels = scipy.special.softmax(outputs["logits"], axis=-1)
+            found = scipy.special.softmax(outputs["logits"][seen], axis=-1)
         else:
-            labels = _one_hot(_cluster(outputs["features"], scenes.clusters))
+            found = _one_hot(_cluster(outputs["features"][seen], scenes.clusters))
+        labels = np.full((len(seen), found.shape[1]), 1 / found.shape[1], np.float32)
+        labels[seen] = found
         return {"ids": np.array([v.id for v in train.videos]), "labels": labels, "features": outputs["features"]}
 
-    return cached_arrays(workdir.scenes, key, lambda: cached_arrays(cache_dir("scenes") / f"{key}.npz", key, compute))
+    shared = functools.partial(cached_arrays, cache_dir("scenes") / f"{key}.npz", key, compute)
+    return cached_arrays(workdir.scenes, fingerprint(train.listing, setup), shared)
 
 
 def _embed(train: VideoSet, model: Recognizer, config: ConfigDict, mesh: Mesh) -> Arrays:
@@ -82,8 +90,8 @@ def _embed(train: VideoSet, model: Recognizer, config: ConfigDict, mesh: Mesh) -
         logits, features = nnx.merge(graph, variables)(clips)
         return {"logits": logits, "features": features}
 
-    infer = Inference(forward, variables, mesh, worker_count(config))
-    outputs = infer(train.videos, lambda index: [scene_view(index, config.scenes.frames)], 1, "Labelling scenes")
+    infer = Inference(forward, variables, mesh, config.data.workers)
+    outputs = infer(train, lambda footage: [scene_view(footage, config.scenes.frames)], 1, "Labelling scenes")
     return {name: values[:, 0] for name, values in outputs.items()}
 
 

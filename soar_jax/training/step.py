@@ -33,6 +33,7 @@ class Batch(NamedTuple):
     clips: RawClip
     labels: Any  # int32 [B]
     scenes: Any  # float32 [B, N], or None without a scene head
+    outliers: RawClip | None = None
 
 
 def architecture(config: ConfigDict, classes: int, scenes: int = 0) -> Architecture:
@@ -55,11 +56,11 @@ class Learner:
 
     def initial_state(self, pretrained: Mapping[VariablePath, np.ndarray]) -> TrainState:
         """Random weights from the seed, except for the recogniser's variables in `pretrained`."""
-        return self._create(self._config.seed, nnx.from_flat_state(list(pretrained.items())))
+        return self._create(self._config.seed, dict(pretrained))
 
     def abstract_state(self) -> TrainState:
         """Shapes, types and shardings, for restoring into."""
-        return self._create.eval_shape(0, nnx.State({}))
+        return self._create.eval_shape(0, {})
 
     def shard(self, batch: Batch) -> Batch:
         """Sends a host batch [B, ...] to the devices as microbatches [A, B / A, ...], each split over the mesh."""
@@ -67,9 +68,9 @@ class Learner:
         batch = jax.tree.map(lambda x: x.reshape(-1, size, *x.shape[1:]), batch)
         return jax.device_put(batch, split_along(self._mesh, axis=1))
 
-    def _new_state(self, seed: jax.Array, pretrained: nnx.State) -> TrainState:
+    def _new_state(self, seed: jax.Array, pretrained: dict[VariablePath, np.ndarray]) -> TrainState:
         model = Soar(self._architecture, rngs=nnx.Rngs(_keys(seed)[0]))
-        assign(model.recognizer, dict(nnx.to_flat_state(pretrained)))
+        assign(model.recognizer, pretrained)
         params, rest = nnx.state(model, model.is_trainable, ...)
         return TrainState(jnp.zeros((), jnp.int32), params, rest, self._optimizer.init(params))
 
@@ -95,7 +96,8 @@ class Learner:
     ) -> tuple[jax.Array, tuple[nnx.State, Metrics]]:
         model = nnx.merge(self._graph, params, rest, copy=True)
         clips = preprocess(batch.clips, self._config.clip.size)
-        loss, metrics = objective(model, clips, batch.labels, batch.scenes, key, self._config)
+        outliers = batch.outliers and preprocess(batch.outliers, self._config.clip.size)
+        loss, metrics = objective(model, clips, batch.labels, batch.scenes, key, self._config, outliers)
         return loss, (nnx.state(model, model.is_trainable, ...)[1], metrics)
 
 

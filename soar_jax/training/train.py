@@ -2,7 +2,9 @@
 
 import contextlib
 import copy
+import json
 import math
+from collections.abc import Generator
 from pathlib import Path
 from typing import Any
 
@@ -14,12 +16,15 @@ from ml_collections import ConfigDict
 
 from soar_jax.config import uses_scenes, validate
 from soar_jax.data import inputs
+from soar_jax.data.classes import class_names, class_numbers
 from soar_jax.data.loader import training_batches
+from soar_jax.data.verification import VideoSet
 from soar_jax.errors import SoarError
 from soar_jax.evaluation.evaluate import evaluate_sets
 from soar_jax.models.pretrained import VariablePath, translate
 from soar_jax.models.recognizer import Recognizer
 from soar_jax.models.resnet import BACKBONES
+from soar_jax.storage import write_json
 from soar_jax.training import checkpoints, devices
 from soar_jax.training.logs import TrainingLog
 from soar_jax.training.loop import run_steps
@@ -37,36 +42,35 @@ def train_and_evaluate(config: ConfigDict, workdir: str | Path) -> dict[str, Any
     validate(config)
     devices.check_mesh(mesh, config)
     inputs.make_sources_absolute(config)
-    resuming = folder.record.exists() and checkpoints.latest_step(folder.checkpoints) is not None
-    if resuming:
-        folder.check_resumes(config, {})
+    if folder.record.exists() and checkpoints.latest_step(folder.checkpoints):
+        folder.check_settings(config)
 
-    listed = inputs.list_videos(config, ("train", "test", "unknown"))
-    classes = inputs.class_names(listed["train"])
-    inputs.class_numbers(listed.get("test", []), classes)
+    listed = inputs.list_videos(config)
+    classes = class_names(listed["train"])
+    class_numbers([video.label for video in listed.get("test", [])], classes)
     pretrained, digests = _pretrained(config)
     network = None
     if uses_scenes(config) and config.scenes.source != "given":
         network = load_scene_network(config.scenes)
         digests["scenes.weights"] = network.digest
-    sets = {name: inputs.verify(name, videos, inputs.worker_count(config)) for name, videos in listed.items()}
-    train = sets.pop("train")
-    run = Run(config, classes, digests | {"data.train": train.fingerprint})
-    scenes = given_scenes(train) if uses_scenes(config) and network is None else None
+    scenes = given_scenes(listed["train"]) if uses_scenes(config) and network is None else None
+    tested = inputs.verify_sets(listed, config)
+    trained: dict[str, VideoSet] = {name: tested.pop(name) for name in ("train", "outliers") if name in tested}
+    run = Run(config, classes, digests | {f"data.{name}": videos.listing for name, videos in trained.items()})
 
     with folder.claim():
-        if (saved_step := checkpoints.latest_step(folder.checkpoints)) is not None:
-            folder.check_resumes(config, run.inputs)
-            _check_length(run, train, saved_step)
-        folder.write(run)
+        _start_or_resume(run, trained, folder)
         print(f"Work directory: {folder.path}")
-        if network is not None:
-            scenes = estimate_scenes(train, network, config, mesh, folder)["labels"]
-        _train(run, train, scenes, pretrained, mesh, folder)
-        if not sets:
+        try:
+            if network is not None:
+                scenes = estimate_scenes(trained["train"], network, config, mesh, folder)["labels"]
+            _train(run, trained, scenes, pretrained, mesh, folder)
+        finally:
+            _record_unreadable(trained, folder)
+        if not tested:
             print("Nothing to evaluate: config.data.test is not set.")
             return None
-        return evaluate_sets(run, sets, mesh, folder)
+        return evaluate_sets(run, tested, mesh, folder)
 
 
 def _pretrained(config: ConfigDict) -> tuple[Pretrained, dict[str, str]]:
@@ -79,19 +83,40 @@ def _pretrained(config: ConfigDict) -> tuple[Pretrained, dict[str, str]]:
     return values, {"model.weights": weights.digest}
 
 
-def _steps_per_epoch(run: Run, train: inputs.VideoSet) -> int:
+def _steps_per_epoch(run: Run, train: VideoSet) -> int:
     return math.ceil(len(train.videos) / run.config.train.batch_size)
 
 
-def _check_length(run: Run, train: inputs.VideoSet, saved_step: int) -> None:
-    if run.config.train.epochs < (done := math.ceil(saved_step / _steps_per_epoch(run, train))):
-        raise SoarError(f"This run has done {done} epochs already. Raise config.train.epochs, or pass a new --workdir.")
+def _start_or_resume(run: Run, sets: dict[str, VideoSet], folder: Workdir) -> None:
+    saved_step = checkpoints.latest_step(folder.checkpoints)
+    if saved_step:
+        folder.check_settings(run.config)
+        folder.check_inputs(run, sets)
+        if run.config.train.epochs < (done := math.ceil(saved_step / _steps_per_epoch(run, sets["train"]))):
+            raise SoarError(
+                f"This run has done {done} epochs already. Raise config.train.epochs, or pass a new --workdir."
+            )
+    folder.write(run)
+    if not saved_step:
+        folder.start(sets)
+
+
+def _record_unreadable(sets: dict[str, VideoSet], folder: Workdir) -> None:
+    """Adds to what earlier attempts found, since the weights have gone without those videos too."""
+    found = json.loads(folder.unreadable.read_text()) if folder.unreadable.exists() else {}
+    for name, videos in sets.items():
+        if reasons := found.get(name, {}) | videos.faults.by_id():
+            found[name] = reasons
+            print(f"{len(reasons)} unreadable video(s) of {name} were replaced by others; see {folder.unreadable}")
+    if found:
+        write_json(folder.unreadable, found)
 
 
 def _train(
-    run: Run, train: inputs.VideoSet, scenes: np.ndarray | None, pretrained: Pretrained, mesh: Mesh, folder: Workdir
+    run: Run, sets: dict[str, VideoSet], scenes: np.ndarray | None, pretrained: Pretrained, mesh: Mesh, folder: Workdir
 ) -> None:
-    config, steps_per_epoch = run.config, _steps_per_epoch(run, train)
+    config, train = run.config, sets["train"]
+    steps_per_epoch = _steps_per_epoch(run, train)
     first, last = checkpoints.latest_step(folder.checkpoints) or 0, config.train.epochs * steps_per_epoch
     if first:
         print(f"Resuming from step {first}")
@@ -108,11 +133,23 @@ def _train(
         state = checkpoints.restore_state(folder.checkpoints, first, learner.abstract_state())
     else:
         state = learner.initial_state(pretrained)
-    labels = np.array(inputs.class_numbers(train.videos, run.classes), np.int32)
     with (
-        contextlib.closing(training_batches(train.videos, config, first)) as examples,
+        contextlib.closing(_batches(run, sets, scenes, first)) as batches,
         checkpoints.CheckpointWriter(folder.checkpoints) as writer,
         TrainingLog(folder, first, last, config.train.batch_size) as log,
     ):
-        batches = (Batch(clips, labels[rows], None if scenes is None else scenes[rows]) for clips, rows in examples)
         run_steps(learner, state, batches, range(first + 1, last + 1), steps_per_epoch, writer, log)
+
+
+def _batches(
+    run: Run, sets: dict[str, VideoSet], scenes: np.ndarray | None, first: int
+) -> Generator[Batch, None, None]:
+    labels = np.array(class_numbers([video.label for video in sets["train"].videos], run.classes), np.int32)
+    with contextlib.ExitStack() as stack:
+        streams = [training_batches(videos, run.config, first, number) for number, videos in enumerate(sets.values())]
+        for (clips, rows), *outliers in zip(
+            *(stack.enter_context(contextlib.closing(s)) for s in streams), strict=True
+        ):
+            yield Batch(
+                clips, labels[rows], None if scenes is None else scenes[rows], outliers[0][0] if outliers else None
+            )

@@ -1,0 +1,74 @@
+"""`soar check`: decodes every frame of some sets, and reports what is in them and what is wrong."""
+
+import collections
+import itertools
+from typing import NamedTuple
+
+import numpy as np
+
+from soar_jax.data.classes import class_names, class_numbers
+from soar_jax.data.footage import open_footage
+from soar_jax.data.overlap import shared_groups, shared_videos
+from soar_jax.data.parallel import map_videos
+from soar_jax.data.verification import Faults, VideoSet, examine_video, location
+from soar_jax.data.video import UnreadableVideoError, Video
+from soar_jax.errors import SoarError, some_of
+
+
+class _Sound(NamedTuple):
+    digest: int
+    size: str
+    frames: int
+    seconds: float
+
+
+def check_sets(listed: dict[str, list[Video]], workers: int) -> int:
+    """Prints the report, and returns the number of problems."""
+    sets, problems = {}, 0
+    for name, videos in listed.items():
+        results = list(map_videos(_decode, videos, workers, f"Decoding {name}"))
+        digests = np.array([result.digest if isinstance(result, _Sound) else 0 for result in results], np.uint64)
+        sets[name] = VideoSet(videos, digests, Faults(name, videos, tolerance=1))
+        problems += int(np.sum(digests == 0))
+        print(_describe(name, videos, results), end="\n\n")
+
+    for first, second in itertools.combinations(sets, 2):
+        if shared := shared_videos(sets[second], sets[first]):
+            print(f"{len(shared)} video(s) of {second} are also in {first}:", *shared, sep="\n  ", end="\n\n")
+        if groups := shared_groups(sets[first], sets[second]):
+            print(f"Note: {len(groups)} group(s) have clips in both {first} and {second}: {some_of(groups)}\n")
+        problems += len(shared)
+    if "train" in listed:
+        try:
+            class_numbers([video.label for video in listed.get("test", [])], class_names(listed["train"]))
+        except SoarError as error:
+            print(error, end="\n\n")
+            problems += 1
+    print(f"{problems} problem(s) found." if problems else "No problems found.")
+    return problems
+
+
+def _decode(video: Video) -> _Sound | str:
+    try:
+        digest, footage = examine_video(video, every_frame=True), open_footage(video)
+    except UnreadableVideoError as error:
+        return error.reason
+    height, width = footage.geometry.size
+    return _Sound(digest, f"{width}x{height}", footage.frames, footage.frames / footage.rate)
+
+
+def _describe(name: str, videos: list[Video], results: list[_Sound | str]) -> str:
+    sound = [result for result in results if isinstance(result, _Sound)]
+    lines = [f"{name}: {len(videos)} video(s), {len(sound)} readable"]
+    if sound:
+        sizes = collections.Counter(result.size for result in sound).most_common()
+        lines.append(f"  Sizes: {some_of([f'{size} ({count})' for size, count in sizes], limit=8)}")
+        for title, values in (("Frames", [r.frames for r in sound]), ("Seconds", [round(r.seconds, 1) for r in sound])):
+            lines.append(f"  {title}: {min(values):g} to {max(values):g}, median {np.median(values):g}")
+    classes = collections.Counter(video.label or "(no class)" for video in videos)
+    if set(classes) != {"(no class)"}:
+        lines += [f"  Classes: {len(classes)}", *(f"  {classes[label]:8d}  {label}" for label in sorted(classes))]
+    faults = [
+        f"    {location(v)}: {result}" for v, result in zip(videos, results, strict=True) if isinstance(result, str)
+    ]
+    return "\n".join([*lines, f"  Unreadable: {len(faults)}", *faults] if faults else lines)

@@ -1,0 +1,141 @@
+"""One way to read any video: a file, a stretch of one, a folder of images, or a record of a data set."""
+
+import dataclasses
+import functools
+import math
+import os
+import stat
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
+
+import av
+import numpy as np
+from av.video.reformatter import VideoReformatter
+
+from soar_jax.data.colour import colour_matrix, to_rgb
+from soar_jax.data.containers import Encoded, reporting_damage
+from soar_jax.data.decoding import decode_frames
+from soar_jax.data.images import decode_image, frame_files
+from soar_jax.data.index import VideoIndex, scan
+from soar_jax.data.pictures import Geometry, Picture, Size, geometry_of, to_picture
+from soar_jax.data.shards import read_example
+from soar_jax.data.video import UnreadableVideoError, Video
+from soar_jax.errors import SoarError
+
+_IMAGE_RATE = 25.0  # images have no clock; this is FFmpeg's assumption
+_CLOCK_ERROR = 1e-3  # Matroska rounds times to milliseconds
+
+
+@dataclasses.dataclass(frozen=True)
+class Footage:
+    frames: int
+    rate: float  # the mean number of frames a second
+    geometry: Geometry
+    decode: Callable[[list[int]], Iterator[av.VideoFrame]]  # takes distinct, ascending frame numbers
+    truncated: bool = False
+
+    def pictures(self, numbers: Iterable[int], size: Size | None = None) -> Iterator[tuple[int, Picture]]:
+        """Each distinct frame of `numbers` with its number, in ascending order. `to_picture` explains `size`."""
+        wanted, scaler = sorted(set(numbers)), VideoReformatter()
+        for number, frame in zip(wanted, self.decode(wanted), strict=True):
+            yield number, to_picture(frame, self.geometry, size, scaler)
+
+
+def read_frames(path: str | os.PathLike[str], indices: Sequence[int] | np.ndarray) -> np.ndarray:
+    """Upright uint8 RGB frames [N, H, W, 3] at the stored size, from a video file or a folder of frame images.
+
+    Frames are numbered from 0 as `ffmpeg -i FILE -fps_mode passthrough` emits them. Indices may repeat, in any order.
+    """
+    return rgb_frames(Video(os.fspath(path), os.fspath(path)), indices)
+
+
+def rgb_frames(video: Video, indices: Sequence[int] | np.ndarray) -> np.ndarray:
+    footage, indices = open_footage(video), np.asarray(indices)
+    if indices.size and (indices.ndim != 1 or indices.dtype.kind not in "iu"):
+        raise SoarError(f"{video.uri}: frame indices must be a flat list of whole numbers.")
+    if outside := indices[(indices < 0) | (indices >= footage.frames)].tolist():
+        raise SoarError(f"{video.uri} has frames 0 to {footage.frames - 1}, so there is no frame {outside[0]}.")
+    frames = np.empty((len(indices), *footage.geometry.size, 3), np.uint8)
+    for number, (y, u, v, colours) in footage.pictures(indices.tolist()):
+        u, v = (plane.repeat(y.shape[0] // u.shape[0], 0).repeat(y.shape[1] // u.shape[1], 1) for plane in (u, v))
+        frames[indices == number] = to_rgb(y, u, v, colour_matrix(colours)).round()
+    return frames
+
+
+def open_footage(video: Video) -> Footage:
+    if video.fault:
+        raise UnreadableVideoError(video.id, video.fault)
+    if video.record:
+        return _open_record(video, video.record.position)
+    with reporting_damage(video.uri):
+        status = Path(video.uri).stat()
+        if stat.S_ISDIR(status.st_mode):
+            return _open_folder(video)
+    if status.st_size == 0:
+        raise UnreadableVideoError(video.uri, "it is empty")
+    file = Encoded(video.uri, file_version(status))
+    return _stretch(file, *_locate(file, video.start, video.end))
+
+
+def file_version(status: os.stat_result) -> tuple[int, ...]:
+    """Changes with every write: the change time moves even when the modification time is put back."""
+    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+def frame_paths(folder: str) -> list[Path]:
+    return [Path(folder, name) for name in frame_files(folder, (entry.name for entry in os.scandir(folder)))]
+
+
+def _stretch(video: Encoded, index: VideoIndex, first: int, frames: int, rate: float) -> Footage:
+    def decode(numbers: list[int]) -> Iterator[av.VideoFrame]:
+        return decode_frames(video, index, [first + number for number in numbers])
+
+    return Footage(frames, rate, index.geometry, decode, index.truncated and first + frames == index.frames)
+
+
+# Lists name the stretches of one file together, so a few scans suffice. Their frame times are too large to keep all.
+_scan_file = functools.lru_cache(maxsize=64)(scan)
+
+
+@functools.lru_cache(maxsize=16_384)
+def _locate(file: Encoded, start: float, end: float) -> tuple[VideoIndex, int, int, float]:
+    """The file's index, and the first frame, frame count and frame rate from `start` up to `end`."""
+    index, times = _scan_file(file)
+    first, stop = np.searchsorted(times, [start - _CLOCK_ERROR, end - _CLOCK_ERROR]).tolist()
+    if first == stop:
+        raise UnreadableVideoError(
+            file.name, f"it has no frame from {start:g} s to {end:g} s (its last is at {times[-1]:g} s)"
+        )
+    return index, first, stop - first, _mean_rate(times)
+
+
+def _mean_rate(times: np.ndarray) -> float:
+    return float((len(times) - 1) / times[-1]) if times[-1] > 0 else _IMAGE_RATE
+
+
+def _open_record(video: Video, position: int) -> Footage:
+    example = read_example(video.uri, position)
+    contents = example["video"].bytes_list.value
+    if "id" not in example:  # TFDS's own Video feature: an image per frame
+        return _from_images(video.id, len(contents), contents.__getitem__)
+    packed = Encoded(video.id, content=contents[0])
+    index, times = scan(packed)
+    return _stretch(packed, index, 0, index.frames, _mean_rate(times))
+
+
+def _open_folder(video: Video) -> Footage:
+    if video.start > 0 or video.end < math.inf:
+        raise UnreadableVideoError(video.uri, "a folder of images has no clock, so it cannot have a start or an end")
+    paths = frame_paths(video.uri)
+    return _from_images(video.uri, len(paths), lambda number: paths[number].read_bytes())
+
+
+def _from_images(name: str, count: int, read: Callable[[int], bytes]) -> Footage:
+    def decode(numbers: list[int]) -> Iterator[av.VideoFrame]:
+        with reporting_damage(name):
+            for number in numbers:
+                yield decode_image(name, read(number))
+
+    if count == 0:
+        raise UnreadableVideoError(name, "it has no frames")
+    return Footage(count, _IMAGE_RATE, geometry_of(next(decode([0]))), decode)

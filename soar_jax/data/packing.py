@@ -1,0 +1,159 @@
+"""`soar pack`: writes any source as a TFDS data set of ArrayRecord shards."""
+
+import contextlib
+import itertools
+import json
+import re
+import shutil
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import filelock
+import tensorflow_datasets as tfds
+from array_record.python.array_record_module import ArrayRecordWriter
+
+from soar_jax.data.datasets import MANIFEST, PACK_FORMAT, dataset_folder, manifest_row
+from soar_jax.data.footage import open_footage
+from soar_jax.data.parallel import map_videos
+from soar_jax.data.sources import read_source
+from soar_jax.data.transcoding import transcode
+from soar_jax.data.verification import VideoSet, short_digest, verify
+from soar_jax.data.video import Record, UnreadableVideoError, Video
+from soar_jax.errors import SoarError
+from soar_jax.storage import fingerprint, replacing, write_json
+
+LONGEST_VIDEO = 30_000  # frames; a clip is read by loading its whole record
+_VERSION, _SPLIT = "1.0.0", "train"  # a pack is one source, so it has one split whatever it is used for
+_VIDEOS_PER_SHARD = (16, 1024)
+
+
+def pack(source: str, destination: str, short_side: int, workers: int, tolerance: float) -> Path:
+    """Returns the data set's folder, which appears only once it is whole. Calling again carries on."""
+    if "://" in destination:
+        raise SoarError(f"Cannot write to {destination}. Pack into a local folder, then copy that to the bucket.")
+    root = Path(dataset_folder(destination))
+    if not re.fullmatch(r"[a-z][a-z0-9]*(_[a-z0-9]+)*", root.name):
+        raise SoarError(f"TFDS cannot call a data set {root.name!r}. Use lower-case words joined by _, as in my_clips.")
+    videos = verify("source", read_source(source, "outliers"), workers, tolerance)
+    key = fingerprint(PACK_FORMAT, videos.fingerprint, [(v.group, v.scene) for v in videos.videos], short_side)
+
+    root.mkdir(parents=True, exist_ok=True)
+    try:
+        with filelock.FileLock(root / ".lock", blocking=False):
+            if not _is_packed(root / _VERSION, key):
+                work = root / f"incomplete.{key}"
+                for stale in set(root.glob("incomplete." + "[0-9a-f]" * len(key))) - {work}:
+                    shutil.rmtree(stale)
+                _Packer(videos, work, root.name, short_side).write(key, workers)
+                work.rename(root / _VERSION)
+    except filelock.Timeout:
+        raise SoarError(f"Another process is packing into {root}. Wait for it, or stop it.") from None
+    return root
+
+
+def _is_packed(folder: Path, key: str) -> bool:
+    if not folder.exists():
+        return False
+    with contextlib.suppress(OSError, ValueError), (folder / MANIFEST).open() as lines:
+        if json.loads(lines.readline()).get("key") == key:
+            return True
+    raise SoarError(f"{folder} holds other videos, or another size. Pack under a new name, or delete it first.")
+
+
+class _Packer:
+    def __init__(self, videos: VideoSet, folder: Path, name: str, short_side: int) -> None:
+        self._videos, self._folder, self._name, self._short_side = videos, folder, name, short_side
+        count = len(videos.videos)
+        size = min(max(count // 64, _VIDEOS_PER_SHARD[0]), _VIDEOS_PER_SHARD[1])
+        self._shards = [range(start, min(start + size, count)) for start in range(0, count, size)]
+        labels = sorted({video.label for video in videos.videos if video.label})
+        self._labels: dict[str | None, int] = {label: number for number, label in enumerate(labels)}
+        self._features = tfds.features.FeaturesDict(
+            {
+                "video": tfds.features.Tensor(shape=(), dtype=bytes, doc="An H.264 MP4 file."),
+                "id": tfds.features.Text(),
+                "label": tfds.features.ClassLabel(names=[_printable(label) for label in labels] or None),
+                "group": tfds.features.Text(),
+            }
+        )
+
+    def write(self, key: str, workers: int) -> None:
+        pending = [shard for shard in range(len(self._shards)) if not self._rows_file(shard).exists()]
+        if done := len(self._shards) - len(pending):
+            print(f"Resuming with {done} of {len(self._shards)} shards written")
+        numbers = [number for shard in pending for number in self._shards[shard]]
+        encoded = map_videos(self._encode, numbers, workers, "Packing")
+        for shard in pending:
+            self._write_shard(shard, itertools.islice(encoded, len(self._shards[shard])))
+        list(encoded)  # ends the progress bar and the threads
+
+        rows = [json.loads(self._rows_file(shard).read_text()) for shard in range(len(self._shards))]
+        for number, row in enumerate(itertools.chain.from_iterable(rows)):
+            if "fault" in row:  # counts those of an earlier attempt too
+                self._videos.faults.add(number, row["fault"])
+        about = {"format": PACK_FORMAT, "key": key, "videos": len(self._videos.videos), "short_side": self._short_side}
+        with (self._folder / MANIFEST).open("w") as manifest:
+            manifest.writelines(json.dumps(row) + "\n" for row in itertools.chain([about], *rows))
+        self._write_metadata([sum("record" in row for row in shard) for shard in rows])
+        for leftover in self._folder.glob(".*"):
+            leftover.unlink()
+
+    def _encode(self, number: int) -> tuple[int, bytes]:
+        """The video's number and its MP4, which is empty if it cannot be read."""
+        if self._videos.digests[number]:
+            try:
+                footage = open_footage(self._videos.videos[number])
+                if footage.frames <= LONGEST_VIDEO:
+                    return number, transcode(footage, self._short_side)
+                reason = f"it is over the {LONGEST_VIDEO} frames that can be packed; cut it with start and end in a CSV"
+            except UnreadableVideoError as error:
+                reason = error.reason
+            self._videos.faults.add(number, reason)
+        return number, b""
+
+    def _write_shard(self, shard: int, encoded: Iterable[tuple[int, bytes]]) -> None:
+        rows, position = [], 0
+        with (
+            replacing(self._shard_file(shard)) as scratch,
+            contextlib.closing(ArrayRecordWriter(str(scratch), "group_size:1,uncompressed")) as writer,
+        ):
+            for number, content in encoded:
+                video = self._videos.videos[number]
+                if content:
+                    writer.write(self._features.serialize_example(self._example(video, content)))
+                    video = video._replace(record=Record(position, short_digest(content), self._videos.origin(number)))
+                    position += 1
+                else:
+                    video = video._replace(record=None, fault=self._videos.faults.reasons[number])
+                rows.append(manifest_row(video, shard))
+        write_json(self._rows_file(shard), rows)
+
+    def _example(self, video: Video, content: bytes) -> dict[str, Any]:
+        label = self._labels.get(video.label, -1)
+        return {"video": content, "id": _printable(video.id), "label": label, "group": _printable(video.group or "")}
+
+    def _write_metadata(self, lengths: list[int]) -> None:
+        size = sum(self._shard_file(shard).stat().st_size for shard in range(len(lengths)))
+        template = tfds.core.ShardedFileTemplate(
+            data_dir=self._folder, dataset_name=self._name, split=_SPLIT, filetype_suffix="array_record"
+        )
+        tfds.folder_dataset.write_metadata(
+            data_dir=self._folder,
+            features=self._features,
+            split_infos=[tfds.core.SplitInfo(_SPLIT, lengths, size, filename_template=template)],
+            version=_VERSION,
+            check_data=False,  # that would need TensorFlow
+            description="Videos packed by soar_jax.",
+        )
+
+    def _shard_file(self, shard: int) -> Path:
+        return self._folder / f"{self._name}-{_SPLIT}.array_record-{shard:05d}-of-{len(self._shards):05d}"
+
+    def _rows_file(self, shard: int) -> Path:
+        return self._folder / f".rows-{shard}.json"
+
+
+def _printable(name: str) -> str:
+    """TFDS wants UTF-8, which file names need not be. The manifest keeps the exact names."""
+    return name.encode(errors="backslashreplace").decode()
