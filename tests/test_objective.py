@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 from flax import nnx
-from torch_reference import loss_terms
+from torch_reference import channels_first, linear, loss_terms, scene_head, tiny_backbone
 
 from soar_jax.config import default_config, override, uses_scenes
 from soar_jax.models.recognizer import Soar
@@ -103,3 +103,32 @@ def test_bfloat16_keeps_losses_and_gradients_in_float32():
     for name in ("action_loss", "reconstruction_loss", "scene_loss", "guide_loss"):
         assert rounded[name] != exact[name]
         assert rounded[name] == pytest.approx(float(exact[name]), rel=0.05)
+
+
+@pytest.mark.parametrize(("method", "devices"), [("softmax", 1), ("soar", 4)])
+def test_outliers_share_the_batch_statistics_and_get_only_the_exposure_loss(method, devices):
+    config, model, _ = make(f"method={method} adrecon.enabled=false adascls.guide=false")
+    rng = np.random.default_rng(1)
+    clips, outliers = rng.standard_normal((2, 4, 4, 16, 16, 3)) + np.array([0, 2]).reshape(2, 1, 1, 1, 1, 1)
+    labels, scenes = np.array([4, 0, 2, 2]), rng.dirichlet(np.ones(4), 4)
+    mesh = jax.sharding.Mesh(np.array(jax.devices()[:devices]), ("data",))
+    batch = jax.device_put((clips, labels, scenes, outliers), jax.NamedSharding(mesh, jax.P("data")))
+    graph, variables = nnx.split(model)
+
+    @jax.jit
+    def run(variables, batch):
+        return objective(nnx.merge(graph, variables, copy=True), *batch[:3], jax.random.key(0), config, batch[3])
+
+    loss, metrics = run(variables, batch)
+    weights = {name: torch.tensor(value).double() for name, value in dotted(variables).items()}
+    features = tiny_backbone(weights, channels_first(np.concatenate([clips, outliers]))).mean((2, 3, 4))
+    known, outlying = linear(weights, "recognizer.head", features).split(4)
+    if method == "softmax":
+        action, exposure, scene = -known.log_softmax(1)[range(4), labels].mean(), -outlying.log_softmax(1).mean(), 0
+    else:
+        alpha = known.exp() + 1
+        action = (alpha.sum(1) / alpha[range(4), labels]).log().mean()
+        exposure = (outlying.exp() + 1).mean(1).log().mean()
+        scene = torch.nn.functional.cross_entropy(scene_head(weights, features[:4]), torch.tensor(scenes))
+    assert float(metrics["exposure_loss"]) == pytest.approx(float(exposure), rel=1e-4)
+    assert float(loss) == pytest.approx(float(action + 0.5 * exposure + 0.8 * scene), rel=1e-4)

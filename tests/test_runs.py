@@ -1,7 +1,5 @@
 """Whole runs through the command line, on a few generated videos."""
 
-import contextlib
-import io
 import json
 import shutil
 import subprocess
@@ -12,10 +10,10 @@ import jax
 import numpy as np
 import orbax.checkpoint as ocp
 import pytest
-from videos import waves, write_classes, write_video
+from commands import soar
+from videos import damage_middle, waves, write_classes, write_video
 
 from soar_jax import detection_metrics
-from soar_jax.cli import main
 from soar_jax.training import step as step_module
 from soar_jax.training.checkpoints import latest_step
 from soar_jax.training.logs import TrainingLog
@@ -30,14 +28,6 @@ SETTINGS = {
     "train.batch_size": 4,
     "train.epochs": 3,
 }
-
-
-def soar(*arguments, **settings):
-    """The exit status and all that is printed."""
-    output = io.StringIO()
-    with contextlib.redirect_stdout(output), contextlib.redirect_stderr(output):
-        status = main([*map(str, arguments), *(f"--config.{key}={value}" for key, value in settings.items())])
-    return status, output.getvalue()
 
 
 def train(data, workdir, **settings):
@@ -195,3 +185,28 @@ def test_mistakes_get_a_message_and_leave_nothing_behind(arguments, messages, tm
 def test_a_test_class_that_training_lacks_is_refused(data, tmp_path):
     status, output = train(data, tmp_path / "run", **{"data.train": data / "test", "data.test": data / "train"})
     assert status == 1 and "classes that training does not: jump" in output
+
+
+def test_a_run_on_packed_videos_with_outliers_outlives_bad_files(data, tmp_path):
+    data = shutil.copytree(data, tmp_path / "data")
+    (data / "train" / "run" / "empty.mp4").touch()
+    damage_middle(data / "test" / "sit" / "damaged.mp4")
+    write_classes(data / "outliers", [""], 3, seed=3)
+    assert soar("pack", data / "train", tmp_path / "packed")[0] == 0
+    settings = {"data.train": f"tfds:{tmp_path}/packed", "data.outliers": data / "outliers", "method": "softmax"}
+    status, output = train(data, tmp_path / "run", **settings)
+    assert status == 0, output
+    assert "Not counted: 1 unreadable video(s) of test: sit/damaged.mp4" in output
+    assert json.loads((tmp_path / "run" / "unreadable.json").read_text()) == {"train": {"run/empty.mp4": "it is empty"}}
+    metrics = json.loads((tmp_path / "run" / "metrics.json").read_text())
+    assert metrics["videos"]["test"] == 6 and list(metrics["unreadable"]["test"]) == ["sit/damaged.mp4"]
+    assert metrics["score"] == "max_probability"
+    record = logged(tmp_path / "run")[0]
+    assert record["exposure_loss"] == pytest.approx(np.log(3), abs=0.05)  # an untrained head is near uniform
+    assert record["loss"] == pytest.approx(record["action_loss"] + 0.5 * record["exposure_loss"])
+
+
+def test_outliers_that_are_also_unknown_videos_are_refused(data, tmp_path):
+    shutil.copy(data / "unknown" / "1.mp4", write_classes(tmp_path / "outliers", [""], 1, seed=3) / "renamed.mp4")
+    status, output = train(data, tmp_path / "run", **{"data.outliers": tmp_path / "outliers"})
+    assert status == 1 and "renamed.mp4 = " in output and not (tmp_path / "run").exists()

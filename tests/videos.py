@@ -11,9 +11,11 @@ from soar_jax.data.verification import verify
 from soar_jax.data.video import Video
 
 
-def write_video(path, frames, codec="libx264", pix_fmt="yuv420p", options=None, aspect=None, turn=None, title=None):
+def write_video(
+    path, frames, codec="libx264", pix_fmt="yuv420p", options=None, aspect=None, turn=None, title=None, muxer=None
+):
     path.parent.mkdir(parents=True, exist_ok=True)
-    with av.open(str(path), "w") as container:
+    with av.open(str(path), "w", container_options=muxer or {}) as container:
         if title:
             container.metadata["title"] = title
         stream = container.add_stream(codec, rate=25, options=options or {})
@@ -64,3 +66,30 @@ def mean_error(a, b):
     """The worst frame's mean difference."""
     assert a.shape == b.shape
     return np.abs(a.astype(float) - b).mean((1, 2, 3)).max()
+
+
+def touch(root, *names):
+    for name in names:
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).touch()
+    return str(root)
+
+
+def write_image(path, frame):
+    codec, pix_fmt = {".png": ("png", "rgb24"), ".tif": ("tiff", "rgb24")}.get(path.suffix, ("mjpeg", "yuvj420p"))
+    encoder = av.CodecContext.create(codec, "w")
+    encoder.height, encoder.width, encoder.pix_fmt, encoder.qmax = *frame.shape[:2], pix_fmt, 2
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(bytes(encoder.encode(av.VideoFrame.from_ndarray(frame, "rgb24"))[0]))
+
+
+def damage_middle(path):
+    """Writes a video that opens and starts well, and fails after a few frames."""
+    write_video(path, waves(10))
+    with av.open(str(path)) as container:
+        positions = [packet.pos for packet in container.demux(video=0) if packet.size]
+    content = bytearray(path.read_bytes())
+    for position in positions[4:]:
+        content[position : position + 4] = b"\xff" * 4
+    path.write_bytes(content)
+    return path

@@ -36,10 +36,12 @@ def frame_files(folder: str, names: Iterable[str]) -> list[str]:
 def decode_image(name: str, content: bytes) -> av.VideoFrame:
     if content[:2] not in _SIGNATURES:
         raise UnreadableVideoError(name, "one of its frames is not an image")
+    # FFmpeg would paint in the rest of a JPEG whose last scan has no end marker.
+    if content[:2] == b"\xff\xd8" and content.rfind(b"\xff\xd9") < content.rfind(b"\xff\xda"):
+        raise UnreadableVideoError(name, "one of its frames is cut short")
     with reporting_damage(name):
         decoder: Any = av.CodecContext.create(_SIGNATURES[content[:2]], "r")
         decoder.thread_count = 1
-        decoder.options = {"err_detect": "explode"}  # or a JPEG that is cut short would come out half blank
         frames = decoder.decode(av.Packet(content))
     if not frames:
         raise UnreadableVideoError(name, "one of its frames is empty")

@@ -86,7 +86,7 @@ def _seconds(text: str, default: float, place: str) -> float:
 
 
 def _mmaction_entries(path: Path, text: str) -> Iterator[tuple[int, Video]]:
-    """Lines of `FILE [LABEL]` or `FOLDER FRAMES LABEL`. Names may hold spaces, and may start with #."""
+    """Lines of `FILE [LABEL]` or `FOLDER FRAMES LABEL`. Without a label, the class is the file's folder."""
     for number, line in numbered_lines(text):
         *front, last = line.rsplit(None, 1)
         if is_video_file(line.strip('"')):
@@ -101,7 +101,11 @@ def _mmaction_entries(path: Path, text: str) -> Iterator[tuple[int, Video]]:
                 f"class number, but found {line[:200]!r}. For class names, use a CSV file with the header path,label."
             )
         file = _portable(file.strip('"'))
-        yield number, Video(file, file, label and sys.intern(str(int(label))))
+        yield number, Video(file, file, sys.intern(_parent(file) if label is None else str(int(label))) or None)
+
+
+def _parent(file: str) -> str:
+    return file.rpartition("/")[0].rpartition("/")[2]
 
 
 def _portable(file: str) -> str:
@@ -131,11 +135,10 @@ def _named_labels(path: Path, videos: list[Video], names: Sequence[str]) -> dict
 
 def _folder_labels(path: Path, videos: list[Video]) -> dict[str | None, str]:
     """Names for numbered classes, if each has a folder of its own. Numbers alone could differ between two lists."""
-    pairs = {(video.label, video.id.rpartition("/")[0].rpartition("/")[2]) for video in videos}
+    pairs = {(video.label, _parent(video.id)) for video in videos}
     labels, folders = {label for label, _ in pairs}, {folder for _, folder in pairs}
-    if "" not in folders and (labels == {None} or len(pairs) == len(labels) == len(folders)):
-        return {label: folder for label, folder in pairs if label}
-    return {}
+    paired = "" not in folders and len(pairs) == len(labels) == len(folders)
+    return {label: folder for label, folder in pairs if label} if paired else {}
 
 
 def _find_root(path: Path, sample: list[Video]) -> Path:

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import filelock
+import numpy as np
 import tensorflow_datasets as tfds
 from array_record.python.array_record_module import ArrayRecordWriter
 
@@ -69,14 +70,14 @@ class _Packer:
         self._shards = [range(start, min(start + size, count)) for start in range(0, count, size)]
         labels = sorted({video.label for video in videos.videos if video.label})
         self._labels: dict[str | None, int] = {label: number for number, label in enumerate(labels)}
-        self._features = tfds.features.FeaturesDict(
-            {
-                "video": tfds.features.Tensor(shape=(), dtype=bytes, doc="An H.264 MP4 file."),
-                "id": tfds.features.Text(),
-                "label": tfds.features.ClassLabel(names=[_printable(label) for label in labels] or None),
-                "group": tfds.features.Text(),
-            }
-        )
+        features = {
+            "video": tfds.features.Tensor(shape=(), dtype=np.str_, doc="An H.264 MP4 file."),
+            "id": tfds.features.Text(),
+            "group": tfds.features.Text(),
+        }
+        if labels:
+            features["label"] = tfds.features.ClassLabel(names=[_printable(label) for label in labels])
+        self._features = tfds.features.FeaturesDict(features)
 
     def write(self, key: str, workers: int) -> None:
         pending = [shard for shard in range(len(self._shards)) if not self._rows_file(shard).exists()]
@@ -130,8 +131,8 @@ class _Packer:
         write_json(self._rows_file(shard), rows)
 
     def _example(self, video: Video, content: bytes) -> dict[str, Any]:
-        label = self._labels.get(video.label, -1)
-        return {"video": content, "id": _printable(video.id), "label": label, "group": _printable(video.group or "")}
+        label = {"label": self._labels.get(video.label, -1)} if self._labels else {}
+        return {"video": content, "id": _printable(video.id), "group": _printable(video.group or "")} | label
 
     def _write_metadata(self, lengths: list[int]) -> None:
         size = sum(self._shard_file(shard).stat().st_size for shard in range(len(lengths)))

@@ -16,10 +16,10 @@ def read_example(shard: str, position: int) -> Any:
     """The features of one `tf.train.Example`, by name."""
     # Imported here because TFDS takes a second to load, and most runs read plain files.
     from google.protobuf.message import DecodeError
-    from tensorflow_datasets.proto.tf_example_pb2 import Example
+    from tensorflow_datasets.proto import tf_example_pb2
 
     try:
-        return Example.FromString(_read_record(shard, position)).features.feature
+        return tf_example_pb2.Example.FromString(_read_record(shard, position)).features.feature
     except (OSError, RuntimeError, IndexError, ValueError, struct.error, DecodeError) as error:
         raise UnreadableVideoError(f"{shard}, record {position}", "its shard is damaged or missing") from error
 
