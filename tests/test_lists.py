@@ -34,6 +34,7 @@ SAVED_TABLES = {
     "header in capitals": TABLE.replace("path,label,start", " File Name ,CLASS,Start"),
     "padded": TABLE.replace(",", " , ").replace("\n", ",,\n"),
     "quoted": "\n".join(",".join(f'"{cell}"' for cell in line.split(",")) for line in TABLE.splitlines()),
+    "exponents": TABLE.replace("1.5,70", "1.5E+00,7.0E+01"),
     "clock times": TABLE.replace("1.5,70", "00:00:01.500,1:10"),
     "index column": ",path,label,start,end,group\n0,./clips/a b.mp4,café,1.5,70.0,g1\n1,clips/#2.mov,run,,,g2\n",
     "two files joined": TABLE.replace("g1\n", "g1\npath,label,start,end,group\n"),
@@ -43,6 +44,11 @@ SAVED_TABLES = {
 @pytest.mark.parametrize("kind", SAVED_TABLES)
 def test_tables_as_people_save_them(tmp_path, kind):
     assert read(tmp_path, "saved.CSV", SAVED_TABLES[kind]) == read(tmp_path, "clean.csv", TABLE)
+
+
+@pytest.mark.parametrize("spelling", ["1,250.25", "1.250,25", "1\xa0250,25", "20:50.25"])
+def test_thousands_are_read_where_they_are_unambiguous(tmp_path, spelling):
+    assert read(tmp_path, "t.csv", f"path;start\na.mp4;{spelling}", "unknown")[0].start == 1250.25
 
 
 @pytest.mark.parametrize(

@@ -18,7 +18,8 @@ _COLUMNS = {
     "end": ("end", "end_time", "time_end"),
     "group": ("group",),
 }
-_TIME = re.compile(r"(?:(?:(\d+):)?(\d+):)?(\d+[.,]?\d*|[.,]\d+)(?: ?s)?")
+_TIME = re.compile(r"(?:(?:(\d+):)?(\d+):)?((?:\d+[.,]?\d*|[.,]\d+)(?:[eE][-+]?\d\d?)?)(?: ?s)?")
+_THOUSANDS = re.compile(r"\d{1,3}([., \xa0])\d{3}(?!\1)[.,]\d+")  # unambiguous, because decimals follow
 _ROOTS_TRIED_ON = 200  # rows
 
 
@@ -80,6 +81,8 @@ def _seconds(text: str, default: float, place: str) -> float:
         raise SoarError(
             f"{place}: the comma in {text} could mark decimals or thousands. Write it with a point or nothing."
         )
+    if grouped := _THOUSANDS.fullmatch(text):
+        text = text.replace(grouped[1], "")
     if not (match := _TIME.fullmatch(text)):
         raise SoarError(f"{place}: {text!r} is not a time. Write seconds, as in 90.5, or [hours:]minutes:seconds.")
     return 3600 * int(match[1] or 0) + 60 * int(match[2] or 0) + float(match[3].replace(",", "."))
