@@ -7,14 +7,13 @@ It has not been run at full size here. docs/method.md lists where the paper and 
 
 from ml_collections import ConfigDict
 
-from soar_jax.config import default_config
+from soar_jax.config import PLACES365, default_config
 from soar_jax.errors import SoarError
 
 KINETICS_I3D = (
     "https://download.openmmlab.com/mmaction/recognition/i3d/i3d_r50_dense_256p_32x2x1_100e_kinetics400_rgb/"
     "i3d_r50_dense_256p_32x2x1_100e_kinetics400_rgb_20200725-24eb54cc.pth"
 )
-PLACES365 = "http://places2.csail.mit.edu/models_places365/resnet50_places365.pth.tar"
 
 
 def get_config(variant: str = "") -> ConfigDict:

@@ -67,12 +67,25 @@ def _parser() -> argparse.ArgumentParser:
 
     evaluate = command(
         "evaluate",
-        "Measure a run's newest checkpoint.",
+        "Measure a run's newest checkpoint, and write its report.",
         "Other videos or views can follow as --config.data.test=SOURCE, --config.data.unknown=SOURCE, "
         "--config.test.clips=N or --config.test.crops=N.",
     )
     evaluate.add_argument("--workdir", required=True, help="the folder that training wrote")
     evaluate.set_defaults(run=_evaluate)
+
+    sweep = command("sweep", "Train, or resume, every row of a study, and compare them.", _SETTINGS_HELP)
+    sweep.add_argument("study", help="table1, table2, table3, table5, table6, or one of --config.extension")
+    sweep.add_argument("--config", required=True, help="the config that each row changes")
+    sweep.add_argument("--seeds", type=int, default=3, help="runs for each row (default: 3)")
+    sweep.add_argument("--workdir", help="where the runs are kept (default: runs/ and the config's name, with -sweep)")
+    sweep.set_defaults(run=_sweep)
+
+    compare = command("compare", "Put runs side by side.", "Runs that differ only in their seed make one row.")
+    compare.add_argument("runs", nargs="+", metavar="FOLDER", help="a work directory, or a folder of them")
+    compare.add_argument("--score", help="compare by this score instead of each method's own")
+    compare.add_argument("--out", default="runs/comparison", help="where the tables go (default: runs/comparison)")
+    compare.set_defaults(run=_compare)
 
     check = command(
         "check",
@@ -115,15 +128,17 @@ def _split_variant(name: str) -> tuple[str, str]:
     return (file, variant) if colon and not variant.endswith(".py") else (name, "")
 
 
+def _run_name(config: str) -> str:
+    file, variant = _split_variant(config)
+    return Path(file).stem + (f"-{variant}" if variant else "")
+
+
 def _train(options: argparse.Namespace, overrides: dict[str, str]) -> None:
     config = _overridden(load_config(options.config), overrides)
-    file, variant = _split_variant(options.config)
-    workdir = options.workdir or Path("runs", Path(file).stem + (f"-{variant}" if variant else ""))
-
     _prepare_process()
     from soar_jax.training.train import train_and_evaluate
 
-    train_and_evaluate(config, workdir)
+    train_and_evaluate(config, options.workdir or Path("runs", _run_name(options.config)))
 
 
 def _evaluate(options: argparse.Namespace, overrides: dict[str, str]) -> None:
@@ -131,6 +146,26 @@ def _evaluate(options: argparse.Namespace, overrides: dict[str, str]) -> None:
     from soar_jax.evaluation.evaluate import evaluate
 
     evaluate(options.workdir, overrides)
+
+
+def _sweep(options: argparse.Namespace, overrides: dict[str, str]) -> None:
+    config = _overridden(load_config(options.config), overrides)
+    if not 1 <= options.seeds <= 100:
+        raise SoarError(f"--seeds must be from 1 to 100, not {options.seeds}.")
+    _prepare_process()
+    from soar_jax.studies.sweep import sweep
+    from soar_jax.workdir import Workdir
+
+    folder = Workdir(options.workdir or Path("runs", f"{_run_name(options.config)}-sweep")).path
+    sweep(options.study, config, options.seeds, folder)
+
+
+def _compare(options: argparse.Namespace, overrides: dict[str, str]) -> None:
+    if overrides:
+        raise SoarError(f"config.{min(overrides)} does not apply to a comparison. See --help.")
+    from soar_jax.studies.compare import compare, group_runs
+
+    compare(group_runs(options.runs, options.score), Path(options.out))
 
 
 def _check(options: argparse.Namespace, overrides: dict[str, str]) -> int:

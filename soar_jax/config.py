@@ -9,6 +9,8 @@ from ml_collections import ConfigDict
 
 from soar_jax.errors import SoarError
 
+PLACES365 = "http://places2.csail.mit.edu/models_places365/resnet50_places365.pth.tar"
+
 
 class Rule(NamedTuple):
     wording: str
@@ -29,10 +31,12 @@ _NOT_NEGATIVE = Rule("0 or more", lambda value: 0 <= value < math.inf)
 
 # The defaults are the SOAR paper's, with its released code filling the gaps.
 _SETTINGS: dict[str, tuple[Any, Rule]] = {
-    "method": ("soar", _one_of("soar", "edl", "softmax")),
+    "method": ("soar", _ANY),
+    "extension": ("", _ANY),
     "seed": (0, _between(0, 2**31 - 1)),
     "data.train": ("", _ANY),
     "data.test": ("", _ANY),
+    "data.shifted": ("", _ANY),
     "data.unknown": ("", _ANY),
     "data.outliers": ("", _ANY),
     "data.tolerance": (0.05, _between(0, 1)),
@@ -78,6 +82,7 @@ _SETTINGS: dict[str, tuple[Any, Rule]] = {
     "train.clip_norm": (40.0, _POSITIVE),
     "test.clips": (10, _between(1, 100)),
     "test.crops": (3, _one_of(1, 3)),
+    "test.scene_bias": (True, _ANY),
 }
 _KINDS = {bool: "True or False", int: "a whole number", float: "a number", str: "text", tuple: "a list of numbers"}
 _BOOLEANS = {"true": True, "1": True, "false": False, "0": False}
@@ -132,28 +137,9 @@ def check_values(config: ConfigDict) -> None:
         raise SoarError("\n".join(faults))
 
 
-def validate(config: ConfigDict) -> None:
-    """Raises an error unless the config can be trained with."""
-    check_values(config)
-    if conflicts := _conflicts(config):
-        raise SoarError("\n".join(conflicts))
-
-
 def microbatch_size(config: ConfigDict) -> int:
     """The known clips in one microbatch. With outlier exposure, as many outliers fill its other half."""
     return min(max(config.train.microbatch_size // (2 if config.data.outliers else 1), 1), config.train.batch_size)
-
-
-def is_evidential(config: ConfigDict) -> bool:
-    return config.method != "softmax"
-
-
-def uses_decoder(config: ConfigDict) -> bool:
-    return config.method == "soar" and config.adrecon.enabled
-
-
-def uses_scenes(config: ConfigDict) -> bool:
-    return config.method == "soar" and config.adascls.enabled
 
 
 def differences(old: ConfigDict, new: ConfigDict, ignored: Collection[str]) -> list[str]:
@@ -170,32 +156,3 @@ def _default(key: str) -> Any:
         hint = f"Did you mean config.{guess[0]}?" if guess else "docs/configuration.md lists them all."
         raise SoarError(f"There is no setting config.{key}. {hint}")
     return _SETTINGS[key][0]
-
-
-def _conflicts(config: ConfigDict) -> list[str]:
-    from soar_jax.models.resnet import BACKBONES  # imports JAX, which printing help must not wait for
-
-    late_pool = BACKBONES[config.model.backbone].time_strides[2]
-    early_stride = math.prod(BACKBONES[config.model.backbone].time_strides) // late_pool
-    fewest_frames = (late_pool - 1) * early_stride + 1
-    conflicts = {
-        "config.data.train must be a source, such as a folder of class folders.": not config.data.train,
-        f"config.train.batch_size ({config.train.batch_size}) must be a multiple of config.train.microbatch_size "
-        f"({config.train.microbatch_size}).": config.train.batch_size % microbatch_size(config),
-        "config.train.microbatch_size must be even, because outliers fill half of it.": (
-            config.data.outliers and config.train.microbatch_size % 2
-        ),
-        f"config.clip.frames must be at least {fewest_frames} for the backbone {config.model.backbone}.": (
-            config.clip.frames < fewest_frames
-        ),
-        "config.model.frozen_stages would freeze random weights. Set it to 0, or set config.model.weights.": (
-            config.model.frozen_stages and not config.model.weights
-        ),
-        "config.data.unknown needs known videos to be told apart from. Set config.data.test too.": (
-            config.data.unknown and not config.data.test
-        ),
-        f"config.scenes.source = {config.scenes.source} needs config.scenes.weights.": (
-            uses_scenes(config) and config.scenes.source != "given" and not config.scenes.weights
-        ),
-    }
-    return [message for message, applies in conflicts.items() if applies]

@@ -58,6 +58,11 @@ def check_format(path: os.PathLike[str], found: int, known: int) -> None:
         raise SoarError(f"{path} has format version {found}, and this release reads up to {known}. Upgrade soar_jax.")
 
 
+def save_arrays(path: Path, arrays: Arrays) -> None:
+    with replacing(path) as scratch:
+        np.savez(scratch, allow_pickle=False, format=ARRAYS_FORMAT, **arrays)
+
+
 def cached_arrays(path: Path, key: str, compute: Callable[[], Arrays]) -> Arrays:
     """The arrays in the .npz file `path` if it was saved under `key`. Otherwise computes and saves them."""
     with contextlib.suppress(FileNotFoundError, EOFError, zipfile.BadZipFile), path.open("rb") as file:
@@ -66,6 +71,5 @@ def cached_arrays(path: Path, key: str, compute: Callable[[], Arrays]) -> Arrays
         if saved["key"] == key:
             return {name: saved[name] for name in saved.files if name not in ("format", "key")}
     arrays = compute()
-    with replacing(path) as scratch:
-        np.savez(scratch, allow_pickle=False, format=ARRAYS_FORMAT, key=key, **arrays)
+    save_arrays(path, arrays | {"key": np.array(key)})
     return arrays

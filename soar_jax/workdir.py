@@ -13,22 +13,17 @@ from ml_collections import ConfigDict
 from soar_jax.config import differences, flatten, from_flat
 from soar_jax.data.verification import VideoSet, location
 from soar_jax.errors import SoarError, some_of
-from soar_jax.storage import check_format, replacing, write_json
+from soar_jax.storage import check_format, save_arrays, write_json
 
 FORMAT = 1  # of run.json and of the checkpoints beside it
+METRICS_FORMAT = 1  # of metrics.json and curves.json
 
-# What evaluation may change, because the weights do not depend on it.
+# What evaluation may change, because the weights do not depend on it. Videos are compared by content, not by path.
 EVALUATION_KEYS = (
-    "data.test",
-    "data.unknown",
-    "data.tolerance",
-    "data.workers",
-    "model.precision",
-    "test.clips",
-    "test.crops",
+    *("data.train", "data.test", "data.shifted", "data.unknown", "data.tolerance", "data.workers"),
+    *("extension", "model.precision", "scenes.weights", "test.clips", "test.crops", "test.scene_bias"),
 )
-# What a resumed run may change. Videos and weights are compared by content, not by path.
-_RESUMABLE_KEYS = (*EVALUATION_KEYS, "data.train", "data.outliers", "model.weights", "scenes.weights", "train.epochs")
+_RESUMABLE_KEYS = (*EVALUATION_KEYS, "data.outliers", "model.weights", "train.epochs")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -52,6 +47,9 @@ class Workdir:
         self.tensorboard = self.path / "tensorboard"
         self.outputs = self.path / "outputs"
         self.metrics = self.path / "metrics.json"
+        self.curves = self.path / "curves.json"
+        self.scores = self.path / "scores"
+        self.report = self.path / "report.html"
 
     def read(self) -> Run:
         if not self.record.is_file():
@@ -76,16 +74,19 @@ class Workdir:
         started = self.read().inputs
         keys = sorted({*started, *run.inputs})
         self._refuse([f"config.{key} has changed" for key in keys if started.get(key) != run.inputs.get(key)])
+        for name, videos in sets.items():
+            self.check_videos(name, videos)
+
+    def check_videos(self, name: str, videos: VideoSet) -> None:
+        self._refuse([f"config.data.{name} has changed"] * (self.read().inputs[f"data.{name}"] != videos.listing))
         with np.load(self.digests) as saved:
-            for name, videos in sets.items():
-                differs = (saved[name] != videos.digests) & (saved[name] != 0) & (videos.digests != 0)
-                self._refuse([f"{location(videos.videos[n])} has changed" for n in np.flatnonzero(differs)])
+            differs = (saved[name] != videos.digests) & (saved[name] != 0) & (videos.digests != 0)
+        self._refuse([f"{location(videos.videos[n])} has changed" for n in np.flatnonzero(differs)])
 
     def start(self, sets: dict[str, VideoSet]) -> None:
         """Notes the videos that a new run trains on, and drops what an attempt without a checkpoint left."""
         self.scenes.unlink(missing_ok=True)
-        with replacing(self.digests) as scratch:
-            np.savez(scratch, allow_pickle=False, **{name: videos.digests for name, videos in sets.items()})
+        save_arrays(self.digests, {name: videos.digests for name, videos in sets.items()})
 
     @contextlib.contextmanager
     def claim(self) -> Iterator[None]:
@@ -108,13 +109,4 @@ class Workdir:
             )
 
     def _products(self) -> tuple[Path, ...]:
-        return (
-            self.checkpoints,
-            self.scenes,
-            self.digests,
-            self.unreadable,
-            self.log,
-            self.tensorboard,
-            self.outputs,
-            self.metrics,
-        )
+        return tuple(path for name, path in vars(self).items() if name not in ("path", "record"))

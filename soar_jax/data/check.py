@@ -6,8 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from soar_jax.data.classes import class_names, class_numbers
+from soar_jax.data.classes import class_names
 from soar_jax.data.footage import open_footage
+from soar_jax.data.inputs import check_classes
 from soar_jax.data.overlap import shared_groups, shared_videos
 from soar_jax.data.parallel import map_videos
 from soar_jax.data.verification import Faults, VideoSet, examine_video, location
@@ -40,7 +41,7 @@ def check_sets(listed: dict[str, list[Video]], workers: int) -> int:
         problems += len(shared)
     if "train" in listed:
         try:
-            class_numbers([video.label for video in listed.get("test", [])], class_names(listed["train"]))
+            check_classes(listed, class_names(listed["train"]))
         except SoarError as error:
             print(error, end="\n\n")
             problems += 1

@@ -32,7 +32,7 @@ def class_names(videos: Sequence[Video]) -> list[str]:
     return classes
 
 
-def class_numbers(labels: Sequence[str | None], classes: Sequence[str]) -> list[int]:
+def class_numbers(labels: Sequence[str | None], classes: Sequence[str], role: str = "test") -> list[int]:
     """Each label's place among the training classes, found by name."""
     keys = collections.Counter(map(class_key, classes))
     numbers = {class_key(name): number for number, name in enumerate(classes) if keys[class_key(name)] == 1}
@@ -40,7 +40,7 @@ def class_numbers(labels: Sequence[str | None], classes: Sequence[str]) -> list[
     found = {label: exact.get(label, numbers.get(class_key(label), -1)) for label in map(str, set(labels))}
     if strangers := sorted(label for label, number in found.items() if number < 0):
         raise SoarError(
-            f"config.data.test has classes that training does not: {some_of(strangers)}. Rename them to match "
+            f"config.data.{role} has classes that training does not: {some_of(strangers)}. Rename them to match "
             f"({some_of(classes)}), or move them to config.data.unknown."
         )
     return [found[str(label)] for label in labels]

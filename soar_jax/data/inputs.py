@@ -6,23 +6,24 @@ from collections.abc import Collection
 
 from ml_collections import ConfigDict
 
+from soar_jax.data.classes import class_numbers
 from soar_jax.data.overlap import shared_videos
 from soar_jax.data.sources import Role, absolute, named_sources, read_source
 from soar_jax.data.verification import VideoSet, verify
 from soar_jax.data.video import Video
 from soar_jax.errors import SoarError, some_of
 
-ROLES: tuple[Role, ...] = ("train", "test", "unknown", "outliers")
+ROLES: tuple[Role, ...] = ("train", "test", "shifted", "unknown", "outliers")
 
 
 def make_sources_absolute(config: ConfigDict) -> None:
     data = config.data
-    data.train, data.test, data.outliers = absolute(data.train), absolute(data.test), absolute(data.outliers)
+    data.update({role: absolute(data[role]) for role in ROLES if role != "unknown"})
     data.unknown = ",".join(f"{name}={absolute(text)}" for name, text in named_sources(data.unknown).items())
 
 
 def list_videos(config: ConfigDict, roles: Collection[Role] = ROLES) -> dict[str, list[Video]]:
-    """The videos under "train", "test", "unknown/NAME" and "outliers". One error tells of all faulty sources."""
+    """The videos by role, and under "unknown/NAME". One error tells of all faulty sources."""
     listed, faults = {}, []
     for role in (role for role in ROLES if role in roles and config.data[role]):
         sources: dict[str, str] = {role: config.data[role]}
@@ -36,6 +37,11 @@ def list_videos(config: ConfigDict, roles: Collection[Role] = ROLES) -> dict[str
     if faults:
         raise SoarError("\n\n".join(faults))
     return listed
+
+
+def check_classes(listed: dict[str, list[Video]], classes: list[str]) -> None:
+    for role in ("test", "shifted"):
+        class_numbers([video.label for video in listed.get(role, [])], classes, role)
 
 
 def verify_sets(listed: dict[str, list[Video]], config: ConfigDict) -> dict[str, VideoSet]:

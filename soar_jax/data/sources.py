@@ -15,7 +15,7 @@ from soar_jax.data.text import read_lines
 from soar_jax.data.video import Video
 from soar_jax.errors import SoarError, some_of
 
-Role = Literal["train", "test", "unknown", "outliers"]
+Role = Literal["train", "test", "shifted", "unknown", "outliers"]
 _PREFIX = re.compile(rf"({'|'.join(LAYOUTS)}|tfds|demo)(?:/(\w+))?:(?!:)")
 _OPTIONS = ("only", "without", "root", "names")
 
@@ -37,7 +37,7 @@ def read_source(text: str, role: Role) -> list[Video]:
             videos = filter_classes(videos, source.options[option], keep=option == "only")
     if not videos:
         raise SoarError(f"{text} leaves no videos. Look at its lists and its filters.")
-    if role in ("train", "test") and (loose := [video.id for video in videos if video.label is None]):
+    if role in ("train", "test", "shifted") and (loose := [video.id for video in videos if video.label is None]):
         raise SoarError(
             f"These videos of {text} have no class: {some_of(loose)}. Put each in a folder named after its class, "
             "or give it a label in the list."

@@ -1,39 +1,41 @@
-"""Restores a run's newest checkpoint and measures it on known and unknown videos."""
+"""Restores a run's newest checkpoint, measures it, and writes metrics.json and report.html."""
 
 import functools
-import hashlib
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import jax
 import numpy as np
 from flax import nnx
 from jax.sharding import Mesh
 
-from soar_jax.config import override, validate
+from soar_jax.config import override
 from soar_jax.data import inputs
-from soar_jax.data.canvas import RawClip
 from soar_jax.data.classes import class_numbers
-from soar_jax.data.sampling import evaluation_views
+from soar_jax.data.presets import PRESETS
+from soar_jax.data.sources import named_sources
 from soar_jax.data.verification import VideoSet
-from soar_jax.errors import SoarError, some_of
-from soar_jax.evaluation.inference import Inference
-from soar_jax.evaluation.metrics import detection_metrics
-from soar_jax.evaluation.scores import decide
-from soar_jax.models.recognizer import Recognizer
-from soar_jax.models.resnet import BACKBONES
-from soar_jax.storage import Arrays, cached_arrays, fingerprint, write_json
-from soar_jax.training import checkpoints, devices
-from soar_jax.training.preprocess import preprocess
-from soar_jax.workdir import EVALUATION_KEYS, Run, Workdir
-
-_RECIPE = 1  # raise it with any change to decoding or preprocessing, so that no saved output outlives it
+from soar_jax.errors import SoarError
+from soar_jax.evaluation.analysis import Subset, analyse
+from soar_jax.evaluation.embedding import Embedder, latest_step, to_outputs
+from soar_jax.evaluation.outputs import Outputs
+from soar_jax.evaluation.scores import SCORES, Reference
+from soar_jax.extension import extended
+from soar_jax.report.page import write_report
+from soar_jax.report.terminal import summary
+from soar_jax.storage import fingerprint, save_arrays, write_json
+from soar_jax.training import devices
+from soar_jax.training.methods import method_of
+from soar_jax.training.scenes import SceneNetwork, scene_network
+from soar_jax.training.validation import validate
+from soar_jax.workdir import EVALUATION_KEYS, METRICS_FORMAT, Run, Workdir
 
 
 def evaluate(workdir: str | Path, overrides: dict[str, str] | None = None) -> dict[str, Any]:
     """Writes and returns metrics.json. `overrides` are spelt as on a command line, such as {"test.clips": "1"}."""
-    folder = Workdir(workdir)
+    folder, mesh = Workdir(workdir), devices.data_mesh()
     run = folder.read()
+    run.config.extension = ""  # code runs only when it is asked for, since the run may be someone else's
     for key, text in (overrides or {}).items():
         override(run.config, key, text)
         if key not in EVALUATION_KEYS:
@@ -41,89 +43,79 @@ def evaluate(workdir: str | Path, overrides: dict[str, str] | None = None) -> di
     validate(run.config)
     if not run.config.data.test:
         raise SoarError("This run names no test videos. Pass --config.data.test=SOURCE.")
-    _latest_step(folder)
+    latest_step(folder)
     inputs.make_sources_absolute(run.config)
-    listed = inputs.list_videos(run.config, ("test", "unknown"))
-    class_numbers([video.label for video in listed["test"]], run.classes)
-    return evaluate_sets(run, inputs.verify_sets(listed, run.config), devices.data_mesh(), folder)
+    listed = inputs.list_videos(run.config, ("test", "shifted", "unknown"))
+    inputs.check_classes(listed, run.classes)
+    scenes = scene_network(run.config, mesh, training=False)
+
+    @functools.cache
+    def train() -> VideoSet:
+        try:
+            videos = inputs.verify_sets(inputs.list_videos(run.config, ("train",)), run.config)["train"]
+            folder.check_videos("train", videos)
+        except SoarError as error:
+            raise SoarError(
+                f"Scores are fitted on the training videos. Name them with --config.data.train=SOURCE.\n{error}"
+            ) from error
+        return videos
+
+    return evaluate_sets(run, train, inputs.verify_sets(listed, run.config), scenes, mesh, folder)
 
 
-def evaluate_sets(run: Run, sets: dict[str, VideoSet], mesh: Mesh, folder: Workdir) -> dict[str, Any]:
-    step = _latest_step(folder)
-    outputs = _outputs(run, sets, step, mesh, folder)
-    decisions = {name: decide(saved["logits"], run.config) for name, saved in outputs.items()}
-    known = decisions.pop("test")
-    metrics = {
-        "accuracy": float(np.mean(known.classes == class_numbers(outputs["test"]["labels"].tolist(), run.classes))),
-        "score": known.score_name,
-        "unknown": {
-            name.removeprefix("unknown/"): {known.score_name: detection_metrics(known.scores, unknown.scores)}
-            for name, unknown in decisions.items()
-        },
-        "step": step,
-        "views": {"clips": run.config.test.clips, "crops": run.config.test.crops},
-        "videos": {name: len(saved["ids"]) for name, saved in outputs.items()},
-        "unreadable": {name: dict(saved["unreadable"].tolist()) for name, saved in outputs.items()},
+def evaluate_sets(
+    run: Run,
+    train: Callable[[], VideoSet],
+    sets: dict[str, VideoSet],
+    scenes: SceneNetwork | None,
+    mesh: Mesh,
+    folder: Workdir,
+) -> dict[str, Any]:
+    """The training videos are needed only until their outputs are saved."""
+    config, method, embedder = run.config, method_of(run.config), Embedder(run, folder, mesh, scenes)
+    saved = {"train": embedder.embed("train", run.inputs["data.train"], train)}
+    for name, videos in sets.items():
+        saved[name] = embedder.embed(name, videos.fingerprint, functools.partial(sets.__getitem__, name))
+    outputs = to_outputs(saved, given_scenes=config.test.scene_bias and config.scenes.source == "given")
+
+    head = {
+        ".".join(map(str, path)): np.asarray(v[...])
+        for path, v in nnx.to_flat_state(nnx.state(embedder.recognizer.head))
     }
+    labels = np.array(class_numbers(outputs["train"].labels.tolist(), run.classes))
+    evidence = config.model.evidence if method.evidential else None
+    reference = Reference(outputs["train"], labels, head, evidence, config.model.dropout)
+    makers, subsets = extended(SCORES, "SCORES", config), _without_overlap(config.data.unknown, outputs)
+    analysis = analyse(outputs, reference, run.classes, makers, method.score, subsets)
+
+    metrics = analysis.metrics | {
+        "format": METRICS_FORMAT,
+        "step": embedder.step,
+        "views": {"clips": config.test.clips, "crops": config.test.crops},
+        "videos": {name: len(videos.ids) for name, videos in outputs.items()}
+        | {f"unknown/{name}": int(np.sum(subset.rows)) for name, subset in subsets.items()},
+        "unreadable": {name: dict(arrays["unreadable"].tolist()) for name, arrays in saved.items()},
+        "listings": {
+            name: fingerprint(videos.ids.tolist(), videos.labels.tolist()) for name, videos in outputs.items()
+        },
+    }
+    for name, scores in analysis.scores.items():
+        table = {"ids": outputs[name].ids, **{f"score/{score}": values for score, values in scores.items()}}
+        save_arrays(folder.scores / f"{name}.npz", table)
+    write_json(folder.curves, analysis.curves)
     write_json(folder.metrics, metrics)
-    print(f"\n{_table(metrics)}\nSaved to {folder.metrics}")
+    print(f"\n{summary(metrics)}\n")
+    shown = {name: [videos.videos[row] for row in saved[name]["rows"]] for name, videos in sets.items()}
+    write_report(folder, run, metrics, analysis, outputs, shown, embedder)
+    print(f"Saved {folder.metrics}\nSaved {folder.report}")
     return metrics
 
 
-def _latest_step(folder: Workdir) -> int:
-    if (step := checkpoints.latest_step(folder.checkpoints)) is None:
-        raise SoarError(f"{folder.path} has no checkpoint yet. Let training finish an epoch.")
-    return step
-
-
-def _outputs(run: Run, sets: dict[str, VideoSet], step: int, mesh: Mesh, folder: Workdir) -> dict[str, Arrays]:
-    """Each set's logits [videos, views, C], saved so that only what has changed is computed again."""
-    config, dtype = run.config, devices.compute_dtype(run.config)
-    spec = BACKBONES[config.model.backbone]
-    graph, shapes = nnx.split(nnx.eval_shape(lambda: Recognizer(spec, len(run.classes), rngs=nnx.Rngs(0))))
-    shapes = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=devices.replicated(mesh)), shapes)
-    variables = checkpoints.restore_recognizer(folder.checkpoints, step, shapes)
-    weights = [hashlib.sha256(np.asarray(leaf).tobytes()).hexdigest() for leaf in jax.tree.leaves(variables)]
-
-    def forward(variables: nnx.State, raw: RawClip) -> dict[str, jax.Array]:
-        logits, _ = nnx.merge(graph, variables)(preprocess(raw, config.clip.short_side).astype(dtype))
-        return {"logits": logits}
-
-    infer = Inference(forward, variables, mesh, config.data.workers)
-    choose = functools.partial(evaluation_views, clip=config.clip, clips=config.test.clips, crops=config.test.crops)
-
-    def compute(name: str) -> Arrays:
-        videos, faults = sets[name].videos, sets[name].faults
-        logits = infer(sets[name], choose, config.test.clips * config.test.crops, f"Evaluating {name}")["logits"]
-        read = [number for number in range(len(videos)) if number not in faults.reasons]
-        return {
-            "ids": np.array([videos[number].id for number in read]),
-            "labels": np.array([videos[number].label or "" for number in read]),
-            "logits": logits[read],
-            "unreadable": np.array(list(faults.by_id().items()), str).reshape(-1, 2),
-        }
-
-    setup = (_RECIPE, weights, config.clip.to_dict(), config.test.to_dict(), dtype.name)
-    return {
-        name: cached_arrays(
-            folder.outputs / f"{name}.npz", fingerprint(setup, videos.fingerprint), functools.partial(compute, name)
-        )
-        for name, videos in sets.items()
-    }
-
-
-def _table(metrics: dict[str, Any]) -> str:
-    lines = [
-        f"Accuracy {metrics['accuracy']:.1%} on {metrics['videos']['test']} known videos, at step {metrics['step']}"
-    ]
-    if metrics["unknown"]:
-        width = max(len("Unknown set"), *map(len, metrics["unknown"]))
-        lines.append(f"{'Unknown set':<{width}}  Videos   AUROC   FPR95  TPR@10    AUPR")
-        for name, by_score in metrics["unknown"].items():
-            figures = "".join(f"{value:8.1%}" for value in by_score[metrics["score"]].values())
-            lines.append(f"{name:<{width}}{metrics['videos'][f'unknown/{name}']:8d}{figures}")
-        lines.append(f"The score is {metrics['score']}, and unknown is the positive class.")
-    for name, reasons in metrics["unreadable"].items():
-        if reasons:
-            lines.append(f"Not counted: {len(reasons)} unreadable video(s) of {name}: {some_of(list(reasons))}")
-    return "\n".join(lines)
+def _without_overlap(unknown: str, outputs: dict[str, Outputs]) -> dict[str, Subset]:
+    """HMDB51 is also reported without the 8 classes that UCF101 has too."""
+    sources, subsets = named_sources(unknown), {}
+    for name, source in sources.items():
+        kept = ~np.isin(outputs[f"unknown/{name}"].labels, PRESETS["hmdb51_overlap"])
+        if "hmdb51" in f"{name} {source}".lower() and kept.any() and not kept.all():
+            subsets[f"{name}_without_overlap"] = Subset(f"unknown/{name}", kept)
+    return {name: subset for name, subset in subsets.items() if name not in sources}

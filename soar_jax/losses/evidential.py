@@ -12,9 +12,9 @@ EVIDENCE: dict[str, Callable[[jax.Array], jax.Array]] = {
 }
 
 
-def dirichlet(logits: jax.Array, evidence: str = "exp") -> jax.Array:
+def dirichlet(logits: jax.typing.ArrayLike, evidence: str = "exp") -> jax.Array:
     """alpha = evidence + 1, [..., C]."""
-    return EVIDENCE[evidence](logits.astype(jnp.float32)) + 1.0
+    return EVIDENCE[evidence](jnp.asarray(logits, jnp.float32)) + 1.0
 
 
 def uncertainty(alpha: jax.Array) -> jax.Array:

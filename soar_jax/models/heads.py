@@ -12,6 +12,10 @@ def pool(feature_map: jax.Array) -> jax.Array:
     return feature_map.astype(jnp.float32).mean((1, 2, 3))
 
 
+def dropout(x: jax.Array, rate: float, key: jax.Array) -> jax.Array:
+    return jnp.where(jax.random.bernoulli(key, 1.0 - rate, x.shape), x / (1 - rate), 0.0)
+
+
 def action_head(features: int, classes: int, *, rngs: nnx.Rngs) -> nnx.Linear:
     return nnx.Linear(features, classes, kernel_init=nnx.initializers.normal(0.01), precision="highest", rngs=rngs)
 

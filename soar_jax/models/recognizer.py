@@ -1,6 +1,8 @@
 """The network that is deployed, and the same network beside the adversaries that it trains against."""
 
 import dataclasses
+from collections.abc import Callable
+from typing import Any
 
 import jax
 from flax import nnx
@@ -9,13 +11,17 @@ from soar_jax.models.decoder import Decoder
 from soar_jax.models.heads import SceneHead, action_head, pool
 from soar_jax.models.resnet import ResNet3D, ResNetSpec
 
+ModuleMaker = Callable[..., Any]  # (features, classes, *, rngs) -> nnx.Module
+
 
 class Recognizer(nnx.Module):
-    """A backbone and a linear classifier."""
+    """A backbone and a classifier."""
 
-    def __init__(self, spec: ResNetSpec, classes: int, frozen_stages: int = 0, *, rngs: nnx.Rngs) -> None:
+    def __init__(
+        self, spec: ResNetSpec, classes: int, frozen_stages: int = 0, head: ModuleMaker = action_head, *, rngs: nnx.Rngs
+    ) -> None:
         self.backbone = ResNet3D(spec, frozen_stages, rngs=rngs)
-        self.head = action_head(spec.features, classes, rngs=rngs)
+        self.head = head(spec.features, classes, rngs=rngs)
 
     def __call__(self, clips: jax.Array) -> tuple[jax.Array, jax.Array]:
         """Normalised clips [B, T, H, W, 3] to float32 logits [B, C] and features [B, D], in evaluation mode."""
@@ -30,18 +36,21 @@ class Architecture:
     frozen_stages: int = 0
     decoder: bool = False
     scenes: int = 0  # none: no scene head
+    head: ModuleMaker = action_head
+    auxiliary: ModuleMaker | None = None
 
 
 class Soar(nnx.Module):
     """Everything that training updates. An adversary that is switched off does not exist."""
 
     def __init__(self, architecture: Architecture, *, rngs: nnx.Rngs) -> None:
-        spec, scenes = architecture.spec, architecture.scenes
+        spec, classes, scenes = architecture.spec, architecture.classes, architecture.scenes
         # Separate streams, so that an ablation starts from the same weights in the parts that it keeps.
-        streams = [nnx.Rngs(rngs.params()) for _ in range(3)]
-        self.recognizer = Recognizer(spec, architecture.classes, architecture.frozen_stages, rngs=streams[0])
+        streams = [nnx.Rngs(rngs.params()) for _ in range(4)]
+        self.recognizer = Recognizer(spec, classes, architecture.frozen_stages, architecture.head, rngs=streams[0])
         self.decoder = Decoder(spec.features, spec.strides, rngs=streams[1]) if architecture.decoder else None
         self.scene_head = SceneHead(spec.features, scenes, rngs=streams[2]) if scenes else None
+        self.auxiliary = architecture.auxiliary and architecture.auxiliary(spec.features, classes, rngs=streams[3])
 
     def is_trainable(self, path: tuple[str | int, ...], variable: nnx.Variable) -> bool:
         """An NNX filter for the parameters that the optimiser updates."""

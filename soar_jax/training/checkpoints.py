@@ -1,7 +1,6 @@
 """Asynchronous Orbax checkpoints. No other module knows of Orbax."""
 
 import contextlib
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -22,14 +21,19 @@ def latest_step(folder: Path) -> int | None:
 
 
 class CheckpointWriter(contextlib.AbstractContextManager):
-    """Saves in the background. Leaving the block waits for the last save."""
+    """Saves in the background. Leaving the block waits for the last save.
+
+    Each part of the model is an item, so that it can be restored alone. Items are plain dicts and lists, so that the
+    stored names depend on no class of Flax's or Optax's.
+    """
 
     def __init__(self, folder: Path) -> None:
         options = ocp.CheckpointManagerOptions(max_to_keep=_KEPT, cleanup_tmp_directories=True)
         self._manager = ocp.CheckpointManager(folder.absolute(), options=options)
 
     def save(self, step: int, state: TrainState) -> None:
-        items = {name: ocp.args.StandardSave(tree) for name, tree in _items(state).items()}
+        trees = nnx.to_pure_dict(nnx.merge_state(state.params, state.rest)) | {"optimizer": _optimizer_item(state)}
+        items = {name: ocp.args.StandardSave(tree) for name, tree in trees.items()}
         self._manager.save(step, args=ocp.args.Composite(**items), force=True)
 
     def __exit__(self, *_: object) -> None:
@@ -38,33 +42,27 @@ class CheckpointWriter(contextlib.AbstractContextManager):
 
 def restore_state(folder: Path, step: int, like: TrainState) -> TrainState:
     """The whole training state, on the shardings of the abstract state `like`."""
-    items = {name: _restore(folder, step, name, tree) for name, tree in _items(like).items()}
-    variables = {"recognizer": items["recognizer"], **items["training"].get("adversaries", {})}
-    variables = dict(_by_path(variables))
-
-    def fill(state: nnx.State) -> nnx.State:
-        return nnx.map_state(lambda path, variable: variable.replace(variables[path]), state)
-
-    optimizer = jax.tree.unflatten(jax.tree.structure(like.optimizer), items["training"]["optimizer"])
-    return TrainState(items["training"]["step"], fill(like.params), fill(like.rest), optimizer)
+    parts = nnx.to_pure_dict(nnx.merge_state(like.params, like.rest))
+    values = {name: _restore(folder, step, name, tree) for name, tree in parts.items()}
+    saved = _restore(folder, step, "optimizer", _optimizer_item(like))
+    optimizer = jax.tree.unflatten(jax.tree.structure(like.optimizer), saved["state"])
+    return TrainState(saved["step"], _filled(like.params, values), _filled(like.rest, values), optimizer)
 
 
-def restore_recognizer(folder: Path, step: int, like: nnx.State) -> nnx.State:
-    """The recogniser's variables alone, on the shardings of the abstract state `like`."""
-    variables = dict(_by_path(_restore(folder, step, "recognizer", nnx.to_pure_dict(like))))
-    return nnx.map_state(lambda path, variable: variable.replace(variables[path]), like)
+def restore_part(folder: Path, step: int, name: str, like: nnx.Module, sharding: jax.sharding.Sharding) -> Any:
+    """One part of the model, such as "recognizer" or "decoder", given an abstract module `like` it."""
+    graph, state = nnx.split(like)
+    shapes = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=sharding), nnx.to_pure_dict(state))
+    return nnx.merge(graph, _filled(state, _restore(folder, step, name, shapes)))
 
 
-def _items(state: TrainState) -> dict[str, Any]:
-    """Plain dicts and lists, so that the stored names depend on no class of Flax's or Optax's."""
-    variables = nnx.to_pure_dict(nnx.merge_state(state.params, state.rest))
-    recognizer = variables.pop("recognizer")
-    training = {"step": state.step, "optimizer": jax.tree.leaves(state.optimizer)}
-    return {"recognizer": recognizer, "training": training | ({"adversaries": variables} if variables else {})}
+def _optimizer_item(state: TrainState) -> dict[str, Any]:
+    return {"step": state.step, "state": jax.tree.leaves(state.optimizer)}
 
 
-def _by_path(tree: dict[str, Any]) -> Iterator[tuple[tuple[Any, ...], jax.Array]]:
-    return ((tuple(entry.key for entry in path), value) for path, value in jax.tree.leaves_with_path(tree))
+def _filled(state: nnx.State, values: dict[str, Any]) -> nnx.State:
+    by_path = {tuple(entry.key for entry in path): value for path, value in jax.tree.leaves_with_path(values)}
+    return nnx.map_state(lambda path, variable: variable.replace(by_path[path]), state)
 
 
 def _restore(folder: Path, step: int, item: str, like: Any) -> Any:

@@ -11,11 +11,10 @@ from flax import nnx
 from jax.sharding import Mesh
 from ml_collections import ConfigDict
 
-from soar_jax.config import microbatch_size, uses_decoder
+from soar_jax.config import microbatch_size
 from soar_jax.data.canvas import RawClip
 from soar_jax.models.pretrained import VariablePath, assign
 from soar_jax.models.recognizer import Architecture, Soar
-from soar_jax.models.resnet import BACKBONES
 from soar_jax.training.devices import replicated, split_along
 from soar_jax.training.objective import Metrics, objective
 from soar_jax.training.optimizer import learning_rate, make_optimizer
@@ -36,16 +35,12 @@ class Batch(NamedTuple):
     outliers: RawClip | None = None
 
 
-def architecture(config: ConfigDict, classes: int, scenes: int = 0) -> Architecture:
-    spec = BACKBONES[config.model.backbone]
-    return Architecture(spec, classes, config.model.frozen_stages, uses_decoder(config), scenes)
-
-
 class Learner:
     """Creates and advances a `TrainState` that is replicated over the mesh."""
 
     def __init__(self, config: ConfigDict, architecture: Architecture, steps_per_epoch: int, mesh: Mesh) -> None:
         self._config, self._architecture, self._mesh = config, architecture, mesh
+        self._steps_per_epoch = steps_per_epoch
         self._schedule = learning_rate(config.train, steps_per_epoch)
         self._optimizer = make_optimizer(config.train, self._schedule)
         self._graph = nnx.graphdef(nnx.eval_shape(lambda: Soar(architecture, rngs=nnx.Rngs(0))))
@@ -78,10 +73,11 @@ class Learner:
         count = len(batch.labels)
         keys = jax.random.split(jax.random.fold_in(_keys(self._config.seed)[1], state.step), count)
         differentiate = jax.grad(self._loss, has_aux=True)
+        progress = state.step // self._steps_per_epoch / self._config.train.epochs
 
         def accumulate(carry: tuple[Any, nnx.State], inputs: tuple[Batch, jax.Array]) -> tuple[Any, Metrics]:
             total, rest = carry
-            gradient, (rest, metrics) = differentiate(state.params, rest, *inputs)
+            gradient, (rest, metrics) = differentiate(state.params, rest, *inputs, progress)
             return (optax.tree.add_scale(total, 1 / count, gradient), rest), metrics
 
         start = (optax.tree.zeros_like(state.params), state.rest)
@@ -92,12 +88,12 @@ class Learner:
         return TrainState(state.step + 1, optax.apply_updates(state.params, updates), rest, optimizer), metrics
 
     def _loss(
-        self, params: nnx.State, rest: nnx.State, batch: Batch, key: jax.Array
+        self, params: nnx.State, rest: nnx.State, batch: Batch, key: jax.Array, progress: jax.Array
     ) -> tuple[jax.Array, tuple[nnx.State, Metrics]]:
         model = nnx.merge(self._graph, params, rest, copy=True)
         clips = preprocess(batch.clips, self._config.clip.size)
         outliers = batch.outliers and preprocess(batch.outliers, self._config.clip.size)
-        loss, metrics = objective(model, clips, batch.labels, batch.scenes, key, self._config, outliers)
+        loss, metrics = objective(model, clips, batch.labels, batch.scenes, key, self._config, outliers, progress)
         return loss, (nnx.state(model, model.is_trainable, ...)[1], metrics)
 
 

@@ -14,7 +14,6 @@ from flax import nnx
 from jax.sharding import Mesh
 from ml_collections import ConfigDict
 
-from soar_jax.config import uses_scenes, validate
 from soar_jax.data import inputs
 from soar_jax.data.classes import class_names, class_numbers
 from soar_jax.data.loader import training_batches
@@ -28,8 +27,10 @@ from soar_jax.storage import write_json
 from soar_jax.training import checkpoints, devices
 from soar_jax.training.logs import TrainingLog
 from soar_jax.training.loop import run_steps
-from soar_jax.training.scenes import estimate_scenes, given_scenes, load_scene_network
-from soar_jax.training.step import Batch, Learner, architecture
+from soar_jax.training.methods import architecture, uses_scenes
+from soar_jax.training.scenes import given_scenes, scene_network
+from soar_jax.training.step import Batch, Learner
+from soar_jax.training.validation import validate
 from soar_jax.weights import read_weights
 from soar_jax.workdir import Run, Workdir
 
@@ -47,13 +48,13 @@ def train_and_evaluate(config: ConfigDict, workdir: str | Path) -> dict[str, Any
 
     listed = inputs.list_videos(config)
     classes = class_names(listed["train"])
-    class_numbers([video.label for video in listed.get("test", [])], classes)
+    inputs.check_classes(listed, classes)
     pretrained, digests = _pretrained(config)
-    network = None
-    if uses_scenes(config) and config.scenes.source != "given":
-        network = load_scene_network(config.scenes)
-        digests["scenes.weights"] = network.digest
-    scenes = given_scenes(listed["train"]) if uses_scenes(config) and network is None else None
+    network = scene_network(config, mesh, training=True)
+    labeller = network if uses_scenes(config) else None
+    if labeller:
+        digests["scenes.weights"] = labeller.identity
+    scenes = given_scenes(listed["train"]) if uses_scenes(config) and not labeller else None
     tested = inputs.verify_sets(listed, config)
     trained: dict[str, VideoSet] = {name: tested.pop(name) for name in ("train", "outliers") if name in tested}
     run = Run(config, classes, digests | {f"data.{name}": videos.listing for name, videos in trained.items()})
@@ -62,15 +63,15 @@ def train_and_evaluate(config: ConfigDict, workdir: str | Path) -> dict[str, Any
         _start_or_resume(run, trained, folder)
         print(f"Work directory: {folder.path}")
         try:
-            if network is not None:
-                scenes = estimate_scenes(trained["train"], network, config, mesh, folder)["labels"]
+            if labeller:
+                scenes = labeller.labels(trained["train"], folder)
             _train(run, trained, scenes, pretrained, mesh, folder)
         finally:
             _record_unreadable(trained, folder)
         if not tested:
             print("Nothing to evaluate: config.data.test is not set.")
             return None
-        return evaluate_sets(run, tested, mesh, folder)
+        return evaluate_sets(run, lambda: trained["train"], tested, network, mesh, folder)
 
 
 def _pretrained(config: ConfigDict) -> tuple[Pretrained, dict[str, str]]:
@@ -126,7 +127,8 @@ def _train(
         f"Training {config.method} ({config.model.backbone}) on {len(train.videos)} videos of {len(run.classes)} "
         f"classes, on {mesh.size} {jax.default_backend()} device(s) in {devices.compute_dtype(config)}"
     )
-    folder.metrics.unlink(missing_ok=True)  # it describes weights that are about to be replaced
+    for result in (folder.metrics, folder.report):  # they describe weights that are about to be replaced
+        result.unlink(missing_ok=True)
     shape = architecture(config, len(run.classes), 0 if scenes is None else scenes.shape[1])
     learner = Learner(config, shape, steps_per_epoch, mesh)
     if first:
@@ -145,11 +147,8 @@ def _batches(
     run: Run, sets: dict[str, VideoSet], scenes: np.ndarray | None, first: int
 ) -> Generator[Batch, None, None]:
     labels = np.array(class_numbers([video.label for video in sets["train"].videos], run.classes), np.int32)
-    with contextlib.ExitStack() as stack:
-        streams = [training_batches(videos, run.config, first, number) for number, videos in enumerate(sets.values())]
-        for (clips, rows), *outliers in zip(
-            *(stack.enter_context(contextlib.closing(s)) for s in streams), strict=True
-        ):
-            yield Batch(
-                clips, labels[rows], None if scenes is None else scenes[rows], outliers[0][0] if outliers else None
-            )
+    known = training_batches(sets["train"], run.config, first)
+    outlying = training_batches(sets["outliers"], run.config, first, stream=1) if "outliers" in sets else None
+    with contextlib.closing(known), contextlib.closing(outlying) if outlying else contextlib.nullcontext():
+        for clips, rows in known:
+            yield Batch(clips, labels[rows], None if scenes is None else scenes[rows], outlying and next(outlying)[0])

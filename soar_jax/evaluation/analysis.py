@@ -1,0 +1,141 @@
+"""From saved outputs to every score, metric and curve. No network runs here."""
+
+import dataclasses
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from soar_jax.data.classes import class_numbers
+from soar_jax.errors import SoarError
+from soar_jax.evaluation import metrics, scene_bias
+from soar_jax.evaluation.openness import open_macro_f1, training_thresholds
+from soar_jax.evaluation.outputs import Outputs
+from soar_jax.evaluation.scores import Reference, Scorer
+
+_ROC_POINTS = np.linspace(0, 1, 201)
+
+
+class Subset(NamedTuple):
+    """Some videos of an unknown set, reported as a set of their own."""
+
+    parent: str
+    rows: np.ndarray | slice
+
+
+@dataclasses.dataclass(frozen=True)
+class Analysis:
+    metrics: dict[str, Any]  # metrics.json
+    curves: dict[str, Any]  # by unknown set and score: the ROC and openness curves
+    scores: dict[str, dict[str, np.ndarray]]  # by set and score
+    answers: dict[str, np.ndarray]  # by set: the best known class
+    truths: np.ndarray  # the test videos' classes
+    unknown_sets: dict[str, Subset]
+
+
+def analyse(
+    sets: dict[str, Outputs],
+    reference: Reference,
+    classes: list[str],
+    score_makers: Mapping[str, Callable[[Reference], Scorer | None]],
+    default: str,
+    subsets: dict[str, Subset],
+) -> Analysis:
+    """`sets` holds "train", "test", perhaps "shifted", and "unknown/NAME"."""
+    scores = _score(sets, reference, score_makers, default)
+    rankings = {name: reference.ranking(videos)[:, :5] for name, videos in sets.items() if name != "train"}
+    truths = {
+        name: np.array(class_numbers(sets[name].labels.tolist(), classes)) for name in {"test", "shifted"} & set(sets)
+    }
+    closed = {name: _closed_set(sets[name], rankings[name], truth, reference) for name, truth in truths.items()}
+    thresholds = {score: training_thresholds(values) for score, values in scores["train"].items()}
+    results = closed["test"] | {"score": default, "unknown": {}, "intervals": {}, "separation": {}, "scene_bias": {}}
+    results |= {"thresholds": thresholds, "cka": {}} | ({"shifted": closed["shifted"]} if "shifted" in closed else {})
+    whole = {name.removeprefix("unknown/"): Subset(name, slice(None)) for name in sets if name.startswith("unknown/")}
+    answers = {name: ranking[:, 0] for name, ranking in rankings.items()}
+    analysis = Analysis(results, {}, scores, answers, truths["test"], whole | subsets)
+    for name, subset in analysis.unknown_sets.items():
+        _open_set(analysis, name, subset, sets, len(classes))
+    if all(videos.scene_features is not None for videos in sets.values()):
+        _scenes(analysis, sets)
+    return analysis
+
+
+def _score(
+    sets: dict[str, Outputs],
+    reference: Reference,
+    makers: Mapping[str, Callable[[Reference], Scorer | None]],
+    default: str,
+) -> dict[str, dict[str, np.ndarray]]:
+    scores: dict[str, dict[str, np.ndarray]] = {name: {} for name in sets}
+    for score in sorted(makers, key=lambda score: score != default):
+        if (scorer := makers[score](reference)) is None:
+            if score == default:
+                raise SoarError(f"The method's score, {score}, does not apply to its head. Give it another.")
+            continue
+        for name, videos in sets.items():
+            scores[name][score] = values = np.asarray(scorer(videos), np.float64)
+            if values.shape != videos.ids.shape or not np.isfinite(values).all():
+                raise SoarError(
+                    f"The score {score} must give one finite number for each video, and did not for {name}."
+                )
+    return scores
+
+
+def _closed_set(videos: Outputs, ranking: np.ndarray, truths: np.ndarray, reference: Reference) -> dict[str, Any]:
+    right = ranking[:, 0] == truths
+    return {
+        "accuracy": float(right.mean()),
+        "accuracy_interval": metrics.accuracy_interval(right, videos.groups),
+        "top5": float((ranking == truths[:, None]).any(1).mean()),
+        "calibration_error": metrics.calibration_error(reference.probabilities(videos).max(1), right),
+    }
+
+
+def _open_set(analysis: Analysis, name: str, subset: Subset, sets: dict[str, Outputs], classes: int) -> None:
+    results, (parent, rows) = analysis.metrics, subset
+    labels, known_answers, answers = sets[parent].labels[rows], analysis.answers["test"], analysis.answers[parent][rows]
+    results["unknown"][name], results["separation"][name], analysis.curves[name] = {}, {}, {}
+    for score, known in analysis.scores["test"].items():
+        unknown = analysis.scores[parent][score][rows]
+        at_95, at_max = (
+            open_macro_f1(
+                analysis.truths,
+                np.where(known > threshold, classes, known_answers),
+                labels,
+                np.where(unknown > threshold, classes, answers),
+                classes,
+            )
+            for threshold in results["thresholds"][score].values()
+        )
+        results["unknown"][name][score] = metrics.detection_metrics(known, unknown) | {
+            "oscr": metrics.oscr(known, known_answers == analysis.truths, unknown),
+            "open_f1": at_95.mean,
+            "open_f1_spread": at_95.spread,
+            "open_f1_at_train_max": at_max.mean,
+        }
+        results["separation"][name][score] = metrics.symmetric_kl(known, unknown)
+        analysis.curves[name][score] = {
+            "fpr": _ROC_POINTS.tolist(),
+            "tpr": np.interp(_ROC_POINTS, *metrics.roc_curve(known, unknown)).round(5).tolist(),
+            "openness": at_95.openness.round(5).tolist(),
+            "f1": at_95.f1.round(5).tolist(),
+        }
+        if score == results["score"]:
+            groups = sets["test"].groups, sets[parent].groups[rows]
+            results["intervals"][name] = metrics.detection_intervals(known, unknown, *groups)
+
+
+def _scenes(analysis: Analysis, sets: dict[str, Outputs]) -> None:
+    scenes = {name: np.asarray(videos.scene_features) for name, videos in sets.items()}
+    analysis.metrics["cka"] = {
+        name: scene_bias.cka(sets[name].features, scenes[name]) for name in sets if name != "train"
+    }
+    known_at = scene_bias.place(scenes["test"], sets["test"].labels, scenes["train"])
+    for name, (parent, rows) in analysis.unknown_sets.items():
+        unknown_at = scene_bias.place(scenes[parent][rows], sets[parent].labels[rows], scenes["train"])
+        if known_at and unknown_at:
+            analysis.metrics["scene_bias"][name] = {
+                score: scene_bias.scene_bias(known, analysis.scores[parent][score][rows], known_at, unknown_at)
+                for score, known in analysis.scores["test"].items()
+            }

@@ -1,0 +1,58 @@
+"""ROC, openness and scene-bias curves, overlaid for several scores or several runs."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from soar_jax.report.drawing import add_legend, label_axes, panels
+
+_SCENARIOS = {"known_in_unfamiliar": ("Known", "unfamiliar"), "unknown_in_familiar": ("Unknown", "familiar")}
+
+
+class Trace(NamedTuple):
+    """One score of one run on one unknown set."""
+
+    curves: dict[str, list[float]]
+    scene_bias: dict[str, Any] | None
+
+
+def detection_figure(lines: dict[str, list[Trace]]) -> Figure:
+    """A line is the mean of its traces. The first is drawn boldest."""
+    figure, (roc, openness) = panels(2, height=4.2)
+    handles = []
+    for number, traces in enumerate(lines.values()):
+        curves = [trace.curves for trace in traces]
+        handles += _plot(roc, [[0, *c["fpr"]] for c in curves], [[0, *c["tpr"]] for c in curves], number)
+        _plot(openness, [c["openness"] for c in curves], [c["f1"] for c in curves], number)
+    roc.plot([0, 1], [0, 1], color="0.8", linestyle=":", zorder=0)
+    label_axes(roc, "ROC", "Known videos rejected", "Unknown videos caught", percent="xy")
+    label_axes(openness, "As unknown classes are added", "Openness", "Macro F1", percent="xy")
+    add_legend(figure, handles, list(lines))
+    return figure
+
+
+def scene_figure(lines: dict[str, list[Trace]]) -> Figure | None:
+    """The paper's Fig. 2."""
+    if not all(trace.scene_bias for traces in lines.values() for trace in traces):
+        return None
+    figure, both = panels(2, height=3.8)
+    for axes, (scenario, (kind, scenes)) in zip(both, _SCENARIOS.items(), strict=True):
+        handles = []
+        for number, traces in enumerate(lines.values()):
+            trends = [trace.scene_bias[scenario] for trace in traces if trace.scene_bias]
+            handles += _plot(axes, [t["distances"] for t in trends], [t["aurocs"] for t in trends], number)
+        x = f"Scene distance from {kind.lower()} videos to the training set"
+        label_axes(axes, f"{kind} actions in {scenes} scenes", x, "AUROC", percent="y")
+    add_legend(figure, handles, list(lines))
+    return figure
+
+
+def _plot(axes: Axes, xs: list[list[float]], ys: list[list[float]], number: int) -> list[Any]:
+    x, y = np.mean(xs, axis=0), np.array(ys)
+    look: Any = {"linewidth": 2.4, "zorder": 3} if number == 0 else {"linewidth": 1.2}
+    line = axes.plot(x, y.mean(0), marker="o" if len(x) <= 20 else "", markersize=3.5, **look)
+    if len(y) > 1:
+        axes.fill_between(x, y.min(0), y.max(0), color=line[0].get_color(), alpha=0.12, linewidth=0)
+    return line

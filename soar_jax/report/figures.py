@@ -1,0 +1,117 @@
+"""The plots of a single run."""
+
+import json
+from pathlib import Path
+
+import matplotlib
+import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+
+from soar_jax.evaluation.outputs import unit_rows
+from soar_jax.report.drawing import COLOURS, add_legend, label_axes, panels, shortened
+
+_MAPPED_VIDEOS = 700  # of each kind
+_NAMED_CLASSES = 150
+_THRESHOLDS = {"train_95": ("95th percentile of training scores", "--"), "train_max": ("Largest training score", ":")}
+
+
+def histogram(known: np.ndarray, unknown: np.ndarray | None, score: str, thresholds: dict[str, float]) -> Figure:
+    figure, (axes,) = panels(1, height=3.4)
+    figure.set_figwidth(10)
+    groups = {"Known": known} | ({} if unknown is None else {"Unknown": unknown})
+    scores = np.concatenate(list(groups.values()))
+    low, high = scores.min(), max(scores.max(), scores.min() + 1e-6 * max(abs(scores.min()), 1))
+    # Uncertainties crowd near 0, so they need a logarithmic axis.
+    logarithmic = low > 0 and high / low > 30
+    edges = (np.geomspace if logarithmic else np.linspace)(low, high, 51)
+    handles = [
+        axes.stairs(np.histogram(values, edges)[0] / len(values), edges, fill=True, alpha=0.6, color=colour)
+        for values, colour in zip(groups.values(), COLOURS, strict=False)
+    ]
+    lines = [axes.axvline(thresholds[name], color="0.2", linestyle=style) for name, (_, style) in _THRESHOLDS.items()]
+    axes.set_xscale("log" if logarithmic else "linear")
+    if logarithmic:
+        axes.xaxis.set_major_formatter("{x:g}")
+        axes.xaxis.set_minor_formatter("")
+    label_axes(axes, "", f"{shortened(score)} (higher is more unknown)", "Share of videos", percent="y")
+    add_legend(figure, [*handles, *lines], [*groups, *(title for title, _ in _THRESHOLDS.values())])
+    return figure
+
+
+def confusion(counts: np.ndarray, classes: list[str]) -> Figure:
+    """Grows with the number of classes, so that each keeps a legible name."""
+    side = float(np.clip(2.5 + 0.115 * len(classes), 5.5, 2.5 + 0.115 * _NAMED_CLASSES))
+    figure = Figure((side + 0.8, side), layout="constrained")
+    axes = figure.add_subplot()
+    shares = counts / np.maximum(counts.sum(1, keepdims=True), 1)
+    # The square root makes a stray video or two visible.
+    image = axes.imshow(shares, cmap="Blues", norm=matplotlib.colors.PowerNorm(0.5, 0, 1), interpolation="none")
+    if len(classes) <= _NAMED_CLASSES:
+        names, size = [shortened(name, 24) for name in classes], 9 if len(classes) <= 25 else 7
+        axes.set_xticks(range(len(classes)), names, rotation=90, fontsize=size)
+        axes.set_yticks(range(len(classes)), names, fontsize=size)
+    if len(classes) <= 15:
+        for row, column in np.argwhere(counts):
+            colour = "white" if shares[row, column] > 0.35 else "black"
+            axes.text(column, row, counts[row, column], ha="center", va="center", color=colour)
+    axes.set(xlabel="Answer", ylabel="True class")
+    figure.colorbar(
+        image, shrink=min(0.8, 3.5 / side), format=matplotlib.ticker.PercentFormatter(1), label="Of the true class"
+    )
+    return figure
+
+
+def feature_map(known: np.ndarray, truths: np.ndarray, unknown: np.ndarray, classes: list[str]) -> Figure | None:
+    """t-SNE of a seeded sample of the pooled features."""
+    from sklearn import decomposition, manifold  # slow to import
+
+    rng = np.random.default_rng(0)
+    chosen, others = (rng.permutation(len(videos))[:_MAPPED_VIDEOS] for videos in (known, unknown))
+    features = unit_rows(np.concatenate([known[chosen], unknown[others]]))
+    if len(np.unique(features, axis=0)) < 5:
+        return None
+    reduced = decomposition.PCA(min(50, *features.shape), random_state=0).fit_transform(features)
+    points = manifold.TSNE(perplexity=min(30, (len(features) - 1) / 3), max_iter=500, random_state=0).fit_transform(
+        reduced
+    )
+
+    figure = Figure((10, 7), layout="constrained")
+    axes = figure.add_subplot()
+    palette = matplotlib.colormaps["tab10" if len(classes) <= 10 else "tab20"]
+    ours, truths = points[: len(chosen)], truths[chosen]
+    axes.scatter(*points[len(chosen) :].T, marker="x", s=16, linewidths=0.8, color="0.35", rasterized=True)
+    axes.scatter(*ours.T, s=18, linewidths=0, color=palette(truths % palette.N), rasterized=True)
+    box = {"facecolor": "white", "alpha": 0.7, "linewidth": 0, "pad": 1}
+    for number in np.unique(truths) if len(classes) <= 25 else ():
+        axes.text(*np.median(ours[truths == number], axis=0), shortened(classes[number]), ha="center", bbox=box)
+    axes.set_axis_off()
+    marks = [
+        Line2D([], [], linestyle="", marker=marker, color=colour)
+        for marker, colour in (("o", COLOURS[0]), ("x", "0.35"))
+    ]
+    add_legend(figure, marks, ["Known, coloured by class", "Unknown"][: 1 + bool(len(others))])
+    return figure
+
+
+def training(log: Path) -> Figure | None:
+    lines = log.read_text().splitlines(keepends=True) if log.exists() else []
+    records = [json.loads(line) for line in lines if line.endswith("}\n")]
+    if not records:
+        return None
+    stretches = np.array_split(np.arange(len(records)), min(len(records), 60))
+
+    def means(key: str) -> list[float]:
+        values = np.array([record.get(key, np.nan) for record in records])
+        return [values[stretch].mean() for stretch in stretches]
+
+    figure, three = panels(3, height=3)
+    for axes, (suffix, title) in zip(
+        three, {"_loss": "Loss terms", "accuracy": "Accuracy", "_rate": "Learning rate"}.items(), strict=True
+    ):
+        keys = [key for key in records[0] if key.endswith(suffix)]
+        handles = [axes.plot(means("step"), means(key), marker="." * (len(records) < 10))[0] for key in keys]
+        label_axes(axes, title, "Step", "", percent="y" * (suffix == "accuracy"))
+        if suffix != "_rate":
+            axes.legend(handles, [key.removesuffix(suffix).strip("_") or "action" for key in keys])
+    return figure

@@ -1,0 +1,32 @@
+"""A run's results as text."""
+
+from typing import Any
+
+from tabulate import tabulate
+
+from soar_jax.errors import some_of
+
+HEADINGS = {"auroc": "AUROC", "fpr95": "FPR95", "tpr10": "TPR@10", "aupr": "AUPR", "oscr": "OSCR", "open_f1": "Open F1"}
+
+
+def summary(metrics: dict[str, Any]) -> str:
+    counts, lines = metrics["videos"], []
+    for name, kind in (("test", "known"), ("shifted", "shifted")):
+        if closed := metrics if name == "test" else metrics.get(name):
+            low, high = closed["accuracy_interval"]
+            lines.append(
+                f"Accuracy {closed['accuracy']:.1%} on {counts[name]} {kind} videos (95%: {low:.1%} to {high:.1%})"
+            )
+    for name, by_score in metrics["unknown"].items():
+        rows = [
+            [score + " *" * (score == metrics["score"]), *(f"{values[key]:.1%}" for key in HEADINGS)]
+            for score, values in by_score.items()
+        ]
+        headings = [f"{name} ({counts[f'unknown/{name}']} videos)", *HEADINGS.values()]
+        lines += ["", tabulate(rows, headings, colalign=["left", *["right"] * len(HEADINGS)])]
+    if metrics["unknown"]:
+        lines.append("* The method's own score. Unknown is the positive class.")
+    for name, reasons in metrics["unreadable"].items():
+        if reasons:
+            lines.append(f"Not counted: {len(reasons)} unreadable video(s) of {name}: {some_of(list(reasons))}")
+    return "\n".join(lines)

@@ -1,0 +1,1 @@
+"""Many runs: training them as a study, and comparing them."""

@@ -1,0 +1,216 @@
+"""`soar compare`: runs side by side, with the mean and spread over their seeds."""
+
+import collections
+import csv
+import json
+import re
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from tabulate import tabulate
+
+from soar_jax.config import flatten
+from soar_jax.errors import SoarError
+from soar_jax.report.curves import Trace, detection_figure, scene_figure
+from soar_jax.report.drawing import figure_uri, styled
+from soar_jax.report.html import render
+from soar_jax.report.terminal import HEADINGS
+from soar_jax.storage import check_format
+from soar_jax.workdir import METRICS_FORMAT, Workdir
+
+_NOTE = "Mean ± standard deviation over the runs. In percent, but for CKA and KL. Unknown is the positive class."
+_NOT_THE_EXPERIMENT = (
+    "seed",
+    "extension",
+    "data.test",
+    "data.unknown",
+    "data.shifted",
+    "data.workers",
+    "data.tolerance",
+)
+
+
+class Result(NamedTuple):
+    """One run, read with one of its scores."""
+
+    folder: Path
+    metrics: dict[str, Any]
+    curves: dict[str, Any]
+    score: str
+
+
+Column = tuple[Callable[[Result], float | None], int]  # how to get a value, and its decimals
+Table = dict[str, Column]
+
+
+def read_result(workdir: str | Path, score: str | None = None) -> Result:
+    folder = Workdir(workdir)
+    try:
+        metrics, curves = json.loads(folder.metrics.read_text()), json.loads(folder.curves.read_text())
+        check_format(folder.metrics, metrics["format"], METRICS_FORMAT)
+    except (OSError, ValueError, KeyError) as error:
+        raise SoarError(f"{folder.path} has no results. Get them with: soar evaluate --workdir=FOLDER") from error
+    if score and score not in metrics["thresholds"]:
+        raise SoarError(f"{folder.path} has no score {score!r}. It has {', '.join(metrics['thresholds'])}.")
+    return Result(folder.path, metrics, curves, score or metrics["score"])
+
+
+def group_runs(paths: Sequence[str], score: str | None) -> dict[str, list[Result]]:
+    """Finds the runs in or below `paths`. Those that differ only in their seed make one row, named by its settings."""
+    folders: list[Path] = []
+    for path in map(Path, paths):
+        found = [
+            record.parent.resolve() for depth in range(4) for record in sorted(path.glob("*/" * depth + "run.json"))
+        ]
+        if not found:
+            raise SoarError(f"There is no run in {path}. Name work directories, or folders of them.")
+        folders += [folder for folder in found if folder not in folders]
+    results = [read_result(folder, score) for folder in folders]
+    settings = [
+        {
+            key: value
+            for key, value in flatten(Workdir(result.folder).read().config).items()
+            if key not in _NOT_THE_EXPERIMENT
+        }
+        | {f"test.{key}": value for key, value in result.metrics["views"].items()}
+        for result in results
+    ]
+    varying = [key for key in settings[0] if key != "method" and len({each[key] for each in settings}) > 1]
+    rows = collections.defaultdict(list)
+    for result, each in zip(results, settings, strict=True):
+        rows[" ".join([each["method"], *(f"{key}={each[key]}" for key in varying)])].append(result)
+    return dict(rows)
+
+
+def compare(rows: dict[str, list[Result]], folder: Path, title: str = "Comparison") -> None:
+    """Prints the tables, and writes comparison.{md,tex,csv,html} and a PDF of each plot into `folder`."""
+    results = [result for group in rows.values() for result in group]
+    sets = [name for name in results[0].metrics["unknown"] if all(name in r.metrics["unknown"] for r in results)]
+    _check_same_videos(results)
+    tables = _tables(results, sets)
+    values = {
+        (heading, row, column): [value for result in group if (value := get(result)) is not None]
+        for heading, table in tables.items()
+        for row, group in rows.items()
+        for column, (get, _) in table.items()
+    }
+    cells = {
+        heading: (
+            ["", "Runs", *table],
+            [
+                [row, str(len(group)), *(_cell(values[heading, row, column], table[column][1]) for column in table)]
+                for row, group in rows.items()
+            ],
+        )
+        for heading, table in tables.items()
+    }
+
+    def laid_out(style: str, head: str, escape: Callable[[str], str] = str) -> str:
+        parts = [
+            head.format(escape(heading))
+            + tabulate(
+                [list(map(escape, row)) for row in body], list(map(escape, columns)), style, disable_numparse=True
+            )
+            for heading, (columns, body) in cells.items()
+        ]
+        return "\n\n".join(parts) + "\n"
+
+    folder.mkdir(parents=True, exist_ok=True)
+    markdown = laid_out(
+        "github", "### {}\n\n", lambda text: re.sub(r"([\\`*_<>\[\]|&~$])", r"\\\1", " ".join(text.split()))
+    )
+    (folder / "comparison.md").write_text(f"{markdown}\n{_NOTE}\n", encoding="utf-8")
+    latex = laid_out("latex_booktabs", "% {}\n", lambda text: " ".join(text.split()))
+    (folder / "comparison.tex").write_text(latex.replace("±", r"$\pm$").replace("|", r"\textbar{}"), encoding="utf-8")
+    _write_csv(folder / "comparison.csv", values)
+    render(
+        "comparison.html",
+        folder / "comparison.html",
+        title=title,
+        note=_NOTE,
+        tables=cells,
+        plots=_plots(rows, sets, folder),
+    )
+    print(laid_out("simple", "{}\n"), _NOTE, f"Saved {folder / 'comparison'}.html, .md, .tex and .csv", sep="\n")
+
+
+def _check_same_videos(results: list[Result]) -> None:
+    first: dict[str, Result] = {}
+    for result in results:
+        for name, listing in result.metrics["listings"].items():
+            if name != "train" and first.setdefault(name, result).metrics["listings"][name] != listing:
+                raise SoarError(
+                    f"{first[name].folder} and {result.folder} were measured on different videos as {name}, so they "
+                    "cannot be compared. Evaluate both on the same."
+                )
+
+
+def _tables(results: list[Result], sets: list[str]) -> dict[str, Table]:
+    def column(*path: str, scale: float = 100, decimals: int = 1) -> Column:
+        """The path into metrics.json; "*" stands for the result's score. Slopes are given by their size."""
+
+        def get(result: Result) -> float | None:
+            value: Any = result.metrics
+            for key in path:
+                value = None if value is None else value.get(result.score if key == "*" else key)
+            return None if value is None else scale * abs(value)
+
+        return get, decimals
+
+    known = {"Top-1": column("accuracy"), "Top-5": column("top5"), "Calibration error": column("calibration_error")}
+    known |= {"Shifted top-1": column("shifted", "accuracy"), "Shifted top-5": column("shifted", "top5")}
+    tables = {"Known videos": known | {"CKA": column("cka", "test", scale=1, decimals=2)}}
+    for name in sets:
+        tables[f"Against {name}"] = {heading: column("unknown", name, "*", key) for key, heading in HEADINGS.items()}
+        tables[f"Against {name}"]["Sym. KL"] = column("separation", name, "*", scale=1, decimals=2)
+        bias = tables[f"Scene bias against {name}"] = {
+            "Conflict AUROC": column("scene_bias", name, "*", "conflict_auroc")
+        }
+        for short, scenario in (("KAUS", "known_in_unfamiliar"), ("UAFS", "unknown_in_familiar")):
+            bias[f"{short} variance"] = column("scene_bias", name, "*", scenario, "variance", scale=1e4)
+            bias[f"{short} slope"] = column("scene_bias", name, "*", scenario, "slope")
+        bias["CKA"] = column("cka", f"unknown/{name}", scale=1, decimals=2)
+    filled = {
+        heading: {
+            name: entry for name, entry in table.items() if any(entry[0](result) is not None for result in results)
+        }
+        for heading, table in tables.items()
+    }
+    return {heading: table for heading, table in filled.items() if table}
+
+
+def _cell(values: list[float], decimals: int) -> str:
+    if not values:
+        return "n/a"
+    return f"{np.mean(values):.{decimals}f}" + (f" ± {np.std(values, ddof=1):.{decimals}f}" if len(values) > 1 else "")
+
+
+def _write_csv(path: Path, values: dict[tuple[str, str, str], list[float]]) -> None:
+    with path.open("w", newline="", encoding="utf-8-sig") as file:
+        writer = csv.writer(file)
+        writer.writerow(["table", "row", "metric", "mean", "std", "runs"])
+        for (heading, row, column), found in values.items():
+            if found:
+                text = re.sub(r"^(?=\s*[=+\-@])", "'", row)  # or a spreadsheet would run it as a formula
+                spread = f"{np.std(found, ddof=1):.4f}" if len(found) > 1 else ""
+                writer.writerow([heading, text, column, f"{np.mean(found):.4f}", spread, len(found)])
+
+
+def _plots(rows: dict[str, list[Result]], sets: list[str], folder: Path) -> dict[str, str]:
+    plots = {}
+    with styled():
+        for name in sets:
+            lines = {
+                row: [Trace(r.curves[name][r.score], r.metrics["scene_bias"].get(name, {}).get(r.score)) for r in group]
+                for row, group in rows.items()
+            }
+            for heading, file, draw in (
+                ("Against", "roc", detection_figure),
+                ("Scene bias against", "scene_bias", scene_figure),
+            ):
+                if figure := draw(lines):
+                    figure.savefig(folder / (re.sub(r"[^\w-]", "_", f"{file}_{name}") + ".pdf"))
+                    plots[f"{heading} {name}"] = figure_uri(figure)
+    return plots
