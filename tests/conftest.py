@@ -9,6 +9,8 @@ import pytest
 # Before anything touches a device: the tests in this process see a mesh of four.
 jax.config.update("jax_platforms", "cpu")
 jax.config.update("jax_num_cpu_devices", 4)
+# Compiling takes most of the tests' time. This changes only the machine code, and subprocesses keep the default.
+jax.config.update("jax_disable_most_optimizations", True)
 os.environ["JAX_PLATFORMS"] = "cpu"
 os.environ["HF_HUB_OFFLINE"] = "1"
 
@@ -20,6 +22,8 @@ hypothesis.settings.load_profile("quick")
 def cache(tmp_path_factory):
     folder = tmp_path_factory.mktemp("cache")
     os.environ["SOAR_CACHE"] = str(folder)
+    jax.config.update("jax_compilation_cache_dir", str(folder / "jax"))
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
     return folder
 
 

@@ -8,14 +8,15 @@ import torch
 
 from soar_jax import SoarError
 from soar_jax.cli import load_config
-from soar_jax.config import default_config, flatten, from_flat, override, validate
+from soar_jax.config import default_config, flatten, from_flat, override
 from soar_jax.losses.evidential import EVIDENCE
 from soar_jax.models.resnet import BACKBONES
 from soar_jax.training.optimizer import learning_rate, make_optimizer
+from soar_jax.training.validation import validate
 
 
 @pytest.mark.parametrize(
-    "name", ["demo", "custom", "custom:small", "soar", "soar:literal", "soar:released", "soar:pod"]
+    "name", ["demo", "custom", "custom:small", "soar", "soar:literal", "soar:released", "soar:pod", "mimetics"]
 )
 def test_bundled_configs_are_valid_and_survive_json(name):
     config = load_config(name)
@@ -55,6 +56,8 @@ def test_overrides_are_read_by_the_type_of_the_setting():
         ("train.learning_rate=nan", "learning_rate must be above 0"),
         ("train.batch_size=24", "multiple of config.train.microbatch_size"),
         ("model.backbone=i3d_r50 clip.frames=4", "at least 5"),
+        ("method=dear clip.frames=4", "at least 6 for dear"),
+        ("extension=absent.py", "not a file"),
         ("model.frozen_stages=2", "random weights"),
         ("data.test=", "Set config.data.test"),
         ("data.train=", "config.data.train must be a source"),

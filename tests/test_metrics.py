@@ -1,41 +1,38 @@
 import numpy as np
 import pytest
+import scipy.stats
 from hypothesis import given
 from hypothesis import strategies as st
+from sklearn import metrics as sk
 
 from soar_jax import SoarError, detection_metrics
-from soar_jax.config import default_config
-from soar_jax.evaluation.scores import decide
+from soar_jax.evaluation import metrics
+from soar_jax.evaluation.openness import open_macro_f1, training_thresholds
 
 tied_scores = st.lists(st.integers(0, 12), min_size=1, max_size=40).map(np.array)
 
 
 @given(tied_scores, tied_scores)
-def test_metrics_equal_their_definitions(known, unknown):
-    points = [(0.0, 0.0)] + [(np.mean(known >= t), np.mean(unknown >= t)) for t in range(12, -1, -1)]
+def test_detection_metrics_equal_scikit_learn(known, unknown):
+    truth, scores = np.r_[0 * known, 0 * unknown + 1], np.r_[known, unknown]
+    fpr, tpr, _ = sk.roc_curve(truth, scores, drop_intermediate=False)
+    np.testing.assert_allclose(metrics.roc_curve(known, unknown), (fpr, tpr))
     assert detection_metrics(known, unknown) == pytest.approx(
         {
-            "auroc": np.mean(np.sign(unknown[:, None] - known) + 1) / 2,
-            "fpr95": min(fpr for fpr, tpr in points if tpr >= 0.95),
-            "tpr10": max(tpr for fpr, tpr in points if fpr <= 0.1),
-            "aupr": np.mean([np.sum(unknown >= s) / (np.sum(unknown >= s) + np.sum(known >= s)) for s in unknown]),
+            "auroc": sk.roc_auc_score(truth, scores),
+            "fpr95": fpr[tpr >= 0.95][0],
+            "tpr10": tpr[fpr <= 0.1][-1],
+            "aupr": sk.average_precision_score(truth, scores),
         }
     )
 
 
 def test_unknown_is_the_positive_class():
-    # With known as the positive class, FPR95 would be 0.1 here, and the average precision below 0.9.
+    # With known as the positive class, FPR95 would be 0.1 here, and the average precision below would be 0.9.
     assert detection_metrics(np.arange(1, 21), [0] + [30] * 9)["fpr95"] == 1
-    assert detection_metrics(np.ones(90), np.ones(10))["aupr"] == pytest.approx(0.1)
-
-
-@pytest.mark.parametrize(
-    ("name", "expected"), [("hmdb51", [78.537, 91.911, 68.431, 71.819]), ("mit", [86.036, 87.682, 79.302, 98.083])]
-)
-def test_published_scores_give_the_published_metrics(shared, name, expected):
-    scores = np.load(shared / "data" / "scores" / f"dear_tsm_{name}.npz")
-    metrics = detection_metrics(scores["ind_unctt"], scores["ood_unctt"])
-    assert [100 * value for value in metrics.values()] == pytest.approx(expected, abs=1e-3)
+    assert detection_metrics(np.ones(90), np.ones(10)) == pytest.approx(
+        {"auroc": 0.5, "fpr95": 1, "tpr10": 0, "aupr": 0.1}
+    )
 
 
 @pytest.mark.parametrize("unknown", [[], [np.nan], [[1.0, 2.0]]])
@@ -45,12 +42,80 @@ def test_unusable_scores_are_refused(unknown):
 
 
 @pytest.mark.parametrize(
-    ("method", "confident"), [("soar", 2 / (np.exp(3) + 3)), ("softmax", 1 - (1 / (1 + np.exp(-6)) + 0.5) / 2)]
+    ("name", "expected", "open_f1"),
+    [
+        ("hmdb51", [78.537, 91.911, 68.431, 71.819], (86.80, 0.20)),
+        ("mit", [86.036, 87.682, 79.302, 98.083], (71.46, 0.33)),
+    ],
 )
-def test_views_are_combined_and_flat_logits_score_as_more_unknown(method, confident):
-    config = default_config()
-    config.method = method
-    decisions = decide(np.array([[[0, 6], [0, 0]], [[-1, -1], [-1, -1]]], np.float32), config)
-    assert decisions.classes[0] == 1
-    assert decisions.scores[0] == pytest.approx(confident, rel=1e-5)
-    assert decisions.scores[1] > decisions.scores[0]
+def test_published_scores_give_the_published_metrics(shared, name, expected, open_f1, record_property):
+    saved = np.load(shared / "data" / "scores" / f"dear_tsm_{name}.npz")
+    found = detection_metrics(saved["ind_unctt"], saved["ood_unctt"])
+    assert [100 * value for value in found.values()] == pytest.approx(expected, abs=1e-3)
+    known, unknown = (np.where(saved[f"{kind}_unctt"] > 0.005, 101, saved[f"{kind}_pred"]) for kind in ("ind", "ood"))
+    f1 = open_macro_f1(saved["ind_label"], known, saved["ood_label"], unknown, 101)
+    record_property("open F1", f1[:2])
+    assert 100 * f1.mean == pytest.approx(open_f1[0], abs=0.1) and 100 * f1.spread == pytest.approx(
+        open_f1[1], abs=0.05
+    )
+
+
+@given(st.integers(0, 1000))
+def test_open_f1_equals_scikit_learn_at_each_openness(seed):
+    rng = np.random.default_rng(seed)
+    labels, answers = rng.integers(4, size=20), rng.choice([0, 1, 2, 5], 20)  # class 4 never occurs
+    # Three unknown classes that are answered alike, so that it does not matter which are drawn.
+    unknown_answers = rng.choice([0, 3, 5], 6)
+    found = open_macro_f1(labels, answers, np.repeat(["a", "b", "c"], 6), np.tile(unknown_answers, 3), 5)
+    expected = [
+        sk.f1_score(np.r_[labels, [5] * 6 * n], np.r_[answers, np.tile(unknown_answers, n)], average="macro")
+        for n in (1, 2, 3)
+    ]
+    openness = 1 - np.sqrt(10 / np.array([11, 12, 13]))
+    np.testing.assert_allclose([found.openness, found.f1], [openness, expected])
+    assert found[:2] == pytest.approx((openness @ expected / openness.sum(), 0))
+
+
+def test_open_f1_draws_are_seeded_and_end_with_the_whole_set():
+    labels, unknown_answers = np.array([0, 1, 1]), np.array([0, 0, 2, 1, 2, 2])
+    first, second = (open_macro_f1(labels, labels, np.arange(6) // 2, unknown_answers, 2) for _ in range(2))
+    assert first.mean == second.mean and first.spread > 0
+    assert first.f1[-1] == pytest.approx(
+        sk.f1_score(np.r_[labels, [2] * 6], np.r_[labels, unknown_answers], average="macro")
+    )
+    assert training_thresholds(np.arange(100.0)) == {"train_95": 94, "train_max": 99}
+
+
+@given(tied_scores, tied_scores, st.integers(0, 99))
+def test_oscr_is_the_area_under_its_curve(known, unknown, seed):
+    right = np.random.default_rng(seed).random(len(known)) < 0.6
+    curve = [(np.mean(unknown <= t), np.mean((known <= t) & right)) for t in range(-1, 13)]
+    assert metrics.oscr(known, right, unknown) == pytest.approx(sk.auc(*np.transpose(curve)))
+
+
+def test_calibration_error_and_divergence_by_hand():
+    confidence, right = np.array([1.0, 0.96, 0.5, 0.5]), np.array([True, False, True, True])
+    assert metrics.calibration_error(confidence, right) == pytest.approx(0.5 * 0.48 + 0.5 * 0.5)
+    p, q = np.array([3.5, 0.5]), np.array([1.5, 1.5])
+    expected = scipy.stats.entropy(p, q) + scipy.stats.entropy(q, p)
+    assert metrics.symmetric_kl(np.array([0, 1, 2.0]), np.array([3, 10.0]), bins=2) == pytest.approx(expected)
+    assert metrics.symmetric_kl(np.ones(3), np.ones(90)) == 0
+
+
+def test_intervals_match_scipys_bootstrap_and_draw_groups_together():
+    rng = np.random.default_rng(0)
+    known, unknown, alone = rng.normal(0, 1, 80), rng.normal(1, 1, 80), np.full(80, "")
+
+    def auroc(known, unknown, axis):
+        return scipy.stats.mannwhitneyu(unknown, known, axis=axis).statistic / 80**2
+
+    expected = scipy.stats.bootstrap((known, unknown), auroc, n_resamples=2000, method="percentile", rng=rng)
+    found = metrics.detection_intervals(known, unknown, alone, alone)["auroc"]
+    assert found == pytest.approx(list(expected.confidence_interval), abs=0.012)
+    # Five copies of each video, as a group, must not narrow the interval.
+    groups = np.repeat(np.arange(80).astype(str), 5)
+    assert metrics.detection_intervals(known.repeat(5), unknown.repeat(5), groups, groups)["auroc"] == pytest.approx(
+        found, abs=0.012
+    )
+    binomial = scipy.stats.binom.interval(0.95, 80, np.mean(known > 0))
+    assert metrics.accuracy_interval((known > 0).repeat(5), groups) == pytest.approx(np.divide(binomial, 80), abs=0.015)

@@ -9,10 +9,10 @@ import torch
 from flax import nnx
 from torch_reference import channels_first, linear, loss_terms, scene_head, tiny_backbone
 
-from soar_jax.config import default_config, override, uses_scenes
+from soar_jax.config import default_config, override
 from soar_jax.models.recognizer import Soar
+from soar_jax.training.methods import architecture, uses_scenes
 from soar_jax.training.objective import objective
-from soar_jax.training.step import architecture
 
 ROWS = {
     "soar": "",

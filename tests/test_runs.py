@@ -62,6 +62,12 @@ def finished(data, tmp_path_factory):
     return workdir, output
 
 
+@pytest.fixture(autouse=True)
+def no_more_reports(finished, monkeypatch):
+    """`finished` has written one, and they are slow."""
+    monkeypatch.setattr("soar_jax.evaluation.evaluate.write_report", lambda *_: None)
+
+
 @pytest.fixture
 def run(finished, tmp_path):
     return shutil.copytree(finished[0], tmp_path / "run")
@@ -76,7 +82,10 @@ def test_a_run_reports_the_metrics_of_its_saved_logits(finished):
     assert metrics["accuracy"] == np.mean(named == known["labels"])
     scores = [3 / (np.exp(outputs["logits"].mean(1)) + 1).sum(1) for outputs in (known, unknown)]
     assert metrics["score"] == "uncertainty"
-    assert metrics["unknown"] == {"unknown": {"uncertainty": pytest.approx(detection_metrics(*scores))}}
+    expected = detection_metrics(*scores)
+    assert {key: metrics["unknown"]["unknown"]["uncertainty"][key] for key in expected} == pytest.approx(expected)
+    np.testing.assert_allclose(np.load(workdir / "scores" / "test.npz")["score/uncertainty"], scores[0], rtol=1e-5)
+    assert (workdir / "report.html").read_text().count('alt="Reconstruction"') == 3
     assert "AUROC" in output and "clips/s" in output
     assert [record["step"] for record in logged(workdir)] == [1, 2, 3, 4, 5, 6]
     assert b"train/reconstruction_loss" in next((workdir / "tensorboard").iterdir()).read_bytes()
@@ -116,12 +125,13 @@ def test_saved_outputs_are_reused_only_for_the_same_videos_and_views(data, run, 
     before = saved("test.npz")
     other = shutil.copytree(data / "unknown", tmp_path / "other")
     sets = {"data.unknown": f"a={data / 'unknown'},b={other}"}
-    assert soar("evaluate", "--workdir", run, **sets)[0] == 0
+    assert soar("evaluate", "--workdir", run, **sets, **{"data.train": "gone"})[0] == 0
     write_video(other / "1.mp4", waves(10, seed=9))
     assert soar("evaluate", "--workdir", run, **sets)[0] == 0
     assert saved("test.npz")[0] == before[0]
     same = np.isclose(saved("unknown/a.npz")[1], saved("unknown/b.npz")[1], atol=1e-6).all((1, 2))
     assert list(same) == [True, False, True]
+    assert "--config.data.train=" in soar("evaluate", "--workdir", run, **{"test.crops": 3, "data.train": other})[1]
     assert soar("evaluate", "--workdir", run, **{"test.crops": 3})[0] == 0
     assert saved("test.npz")[1].shape == (6, 6, 3)
 

@@ -1,5 +1,4 @@
 import os
-import shutil
 
 import numpy as np
 import pytest
@@ -33,11 +32,17 @@ def clips(tmp_path, monkeypatch):
 
 def label(clips, workdir, network, **settings):
     config = default_config()
-    save_places365(network, clips.parent / "scenes.pth.tar")
+    if network is not None:
+        save_places365(network, clips.parent / "scenes.pth.tar")
     config.scenes.update(weights=str(clips.parent / "scenes.pth.tar"), **{"frames": 3, "clusters": 2} | settings)
     videos = video_set(clips)
-    loaded = scenes.load_scene_network(config.scenes)
-    return scenes.estimate_scenes(videos, loaded, config, data_mesh(), Workdir(clips.parent / workdir))
+    loaded = scenes.SceneNetwork(config, data_mesh())
+    labels = loaded.labels(videos, Workdir(clips.parent / workdir))
+    return {
+        "ids": [v.id for v in videos.videos],
+        "labels": labels,
+        "features": loaded.embed(videos, "train")["features"],
+    }
 
 
 def images(path):
@@ -62,27 +67,23 @@ def test_clusters_follow_the_background_and_not_the_actor(clips):
 
 
 def test_the_cache_is_used_until_anything_behind_it_changes(clips, monkeypatch):
-    calls = []
+    calls, weights = [], clips.parent / "scenes.pth.tar"
 
-    def embed(*_):
+    def infer(*_):
         calls.append(1)
-        return {"logits": np.zeros((4, 365)), "features": np.eye(4)}
+        return {"logits": np.zeros((4, 1, 365)), "features": np.eye(4)[:, None]}
 
-    monkeypatch.setattr(scenes, "_embed", embed)
-    network = ImageResNet(18, 365)
-    safe = clips.parent / "scenes.pth.tar"
-    save_places365(network, safe)
-    monkeypatch.setitem(globals(), "save_places365", lambda *_: None)
+    monkeypatch.setattr(scenes.SceneNetwork, "_infer", infer)
+    save_places365(ImageResNet(18, 365), weights)
 
     def computes(workdir="run", **settings):
         calls.clear()
-        label(clips, workdir, network, **settings)
+        label(clips, workdir, None, **settings)
         return bool(calls)
 
     assert computes() and not computes() and not computes("another run")
-    assert computes(frames=2) and computes(source="clusters") and computes(source="clusters", clusters=3)
-    assert not computes()
-    shutil.rmtree(clips.parent / "cache" / "scenes")
+    assert computes(frames=2) and computes(source="clusters")
+    assert label(clips, "run", None, source="clusters", clusters=3)["labels"].shape == (4, 3)
     assert not computes()
 
     video = clips / "empty" / "0.mp4"
@@ -90,7 +91,7 @@ def test_the_cache_is_used_until_anything_behind_it_changes(clips, monkeypatch):
     video.write_bytes(video.read_bytes().replace(b"Lavf", b"Lavg"))  # the same size
     os.utime(video, ns=(before.st_atime_ns, before.st_mtime_ns))
     assert computes("a new run")
-    torch.save(ImageResNet(18, 365, seed=1).state_dict(), safe)
+    torch.save(ImageResNet(18, 365, seed=1).state_dict(), weights)
     assert computes()
 
 

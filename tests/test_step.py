@@ -11,7 +11,8 @@ from soar_jax.cli import load_config
 from soar_jax.data.canvas import RawClip
 from soar_jax.data.colour import Colours, colour_matrix
 from soar_jax.training import checkpoints, devices
-from soar_jax.training.step import Batch, Learner, architecture
+from soar_jax.training.methods import architecture
+from soar_jax.training.step import Batch, Learner
 
 
 def make_learner(device_count, scenes=3, **settings):

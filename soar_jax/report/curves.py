@@ -42,15 +42,28 @@ def scene_figure(lines: dict[str, list[Trace]]) -> Figure | None:
         handles = []
         for number, traces in enumerate(lines.values()):
             trends = [trace.scene_bias[scenario] for trace in traces if trace.scene_bias]
-            handles += _plot(axes, [t["distances"] for t in trends], [t["aurocs"] for t in trends], number)
+            points = [_merged(trend["distances"], trend["aurocs"]) for trend in trends]
+            handles += _plot(axes, [x for x, _ in points], [y for _, y in points], number)
         x = f"Scene distance from {kind.lower()} videos to the training set"
         label_axes(axes, f"{kind} actions in {scenes} scenes", x, "AUROC", percent="y")
+        axes.locator_params(axis="x", nbins=6)
+        # At least 10 points high, or a trifle would look like a steep bias.
+        low, high = axes.get_ylim()
+        top = min(max(high, (low + high) / 2 + 0.05), 1.005)
+        axes.set_ylim(min(low, top - 0.1), top)
     add_legend(figure, handles, list(lines))
     return figure
 
 
+def _merged(distances: list[float], aurocs: list[float]) -> tuple[list[float], list[float]]:
+    """One point for the subsets at one distance, as true scenes give."""
+    x, places = np.unique(distances, return_inverse=True)
+    return x.tolist(), (np.bincount(places, aurocs) / np.bincount(places)).tolist()
+
+
 def _plot(axes: Axes, xs: list[list[float]], ys: list[list[float]], number: int) -> list[Any]:
-    x, y = np.mean(xs, axis=0), np.array(ys)
+    # Runs with different scene networks have different distances, so each is read at those of the first.
+    x, y = xs[0], np.array([y if x == xs[0] else np.interp(xs[0], x, y) for x, y in zip(xs, ys, strict=True)])
     look: Any = {"linewidth": 2.4, "zorder": 3} if number == 0 else {"linewidth": 1.2}
     line = axes.plot(x, y.mean(0), marker="o" if len(x) <= 20 else "", markersize=3.5, **look)
     if len(y) > 1:

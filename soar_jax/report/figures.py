@@ -40,15 +40,15 @@ def histogram(known: np.ndarray, unknown: np.ndarray | None, score: str, thresho
 
 
 def confusion(counts: np.ndarray, classes: list[str]) -> Figure:
-    """Grows with the number of classes, so that each keeps a legible name."""
-    side = float(np.clip(2.5 + 0.115 * len(classes), 5.5, 2.5 + 0.115 * _NAMED_CLASSES))
+    """As wide as the page at most. It is a vector picture, so small names can be zoomed."""
+    side = float(np.clip(2.5 + 0.2 * len(classes), 5.5, 10))
     figure = Figure((side + 0.8, side), layout="constrained")
     axes = figure.add_subplot()
     shares = counts / np.maximum(counts.sum(1, keepdims=True), 1)
     # The square root makes a stray video or two visible.
     image = axes.imshow(shares, cmap="Blues", norm=matplotlib.colors.PowerNorm(0.5, 0, 1), interpolation="none")
     if len(classes) <= _NAMED_CLASSES:
-        names, size = [shortened(name, 24) for name in classes], 9 if len(classes) <= 25 else 7
+        names, size = [shortened(name, 24) for name in classes], min(9, 580 / len(classes))
         axes.set_xticks(range(len(classes)), names, rotation=90, fontsize=size)
         axes.set_yticks(range(len(classes)), names, fontsize=size)
     if len(classes) <= 15:
@@ -76,16 +76,17 @@ def feature_map(known: np.ndarray, truths: np.ndarray, unknown: np.ndarray, clas
         reduced
     )
 
-    figure = Figure((10, 7), layout="constrained")
+    figure = Figure((10, 6), layout="constrained")
     axes = figure.add_subplot()
     palette = matplotlib.colormaps["tab10" if len(classes) <= 10 else "tab20"]
     ours, truths = points[: len(chosen)], truths[chosen]
-    axes.scatter(*points[len(chosen) :].T, marker="x", s=16, linewidths=0.8, color="0.35", rasterized=True)
-    axes.scatter(*ours.T, s=18, linewidths=0, color=palette(truths % palette.N), rasterized=True)
+    axes.scatter(*points[len(chosen) :].T, marker="x", s=16, linewidths=0.8, color="0.35")
+    axes.scatter(*ours.T, s=18, linewidths=0, color=palette(truths % palette.N))
     box = {"facecolor": "white", "alpha": 0.7, "linewidth": 0, "pad": 1}
     for number in np.unique(truths) if len(classes) <= 25 else ():
-        axes.text(*np.median(ours[truths == number], axis=0), shortened(classes[number]), ha="center", bbox=box)
-    axes.set_axis_off()
+        middle = np.median(ours[truths == number], axis=0)
+        axes.annotate(shortened(classes[number]), middle, (0, 9), textcoords="offset points", ha="center", bbox=box)
+    axes.set(xticks=[], yticks=[], frame_on=False)
     marks = [
         Line2D([], [], linestyle="", marker=marker, color=colour)
         for marker, colour in (("o", COLOURS[0]), ("x", "0.35"))

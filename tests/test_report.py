@@ -1,0 +1,94 @@
+"""report.html, as a browser shows it."""
+
+import base64
+import html
+import json
+import os
+import re
+import shutil
+import subprocess
+from xml.etree import ElementTree
+
+import numpy as np
+import pytest
+from synthetic import make_sets
+from videos import waves, write_video
+
+from soar_jax.config import default_config
+from soar_jax.data.video import Video
+from soar_jax.evaluation.analysis import analyse
+from soar_jax.evaluation.scores import SCORES
+from soar_jax.report import gallery
+from soar_jax.report.page import write_report
+from soar_jax.workdir import Run, Workdir
+
+MARKUP = ["<img src=x onerror=run()>", "</td><script>run()</script>", '"&amp; $x^$ {{7*7}}', "_跳ぶ\x1b", "a" * 200]
+PROBE = """<script>
+function run() { document.body.dataset.ran = "yes"; }
+addEventListener("load", () => { document.title = JSON.stringify({
+    ran: document.body.dataset.ran || "no",
+    scripts: document.scripts.length,
+    images: document.images.length,
+    broken: [...document.images].filter(image => !image.naturalWidth).length,
+    overflow: document.documentElement.scrollWidth - innerWidth,
+    text: document.body.innerText,
+}); });
+</script>"""
+
+
+class NoNetwork:
+    recognizer = None
+
+    def restore(self, part):
+        return None
+
+
+@pytest.fixture(scope="module")
+def report(tmp_path_factory):
+    """Of 101 classes, of which the first are named in markup and get most things wrong."""
+    folder, classes = Workdir(tmp_path_factory.mktemp("report")), MARKUP + [f"Action{n:03d}" for n in range(96)]
+    reference, sets = make_sets(classes, features=40, per_class=2)
+    sets["test"].logits[:10] = 3 * sets["test"].logits[10:20]
+    analysis = analyse(sets, reference, classes, SCORES, "uncertainty", {})
+    path = str(write_video(folder.path / "video.mp4", waves(3)))
+    videos = {
+        name: [Video(f"{label}.mp4", path, label) for label in sets[name].labels]
+        for name in ("test", "unknown/unknown")
+    }
+    counts = {name: len(outputs.ids) for name, outputs in sets.items()}
+    metrics = analysis.metrics | {"step": 1, "views": {"clips": 2, "crops": 1}, "videos": counts}
+    metrics["unreadable"] = {"test": {MARKUP[0]: "it is empty"}}
+    config = default_config()
+    config.data.train = "/home/private/clips"
+    with pytest.MonkeyPatch.context() as patch:
+        picture = gallery.picture_uri(np.zeros((8, 8, 3)), 8)
+        patch.setattr(gallery, "strip", lambda shown, *_: [gallery.StripRow(v, {"Frame": picture}) for v in shown])
+        write_report(folder, Run(config, classes, {}), metrics, analysis, sets, videos, NoNetwork())
+    return folder.report, metrics
+
+
+def test_the_page_stands_alone_and_names_every_class(report):
+    page = report[0].read_text()
+    assert {address[:11] for address in re.findall(r'(?:src|href)="([^"]*)', page)} == {"data:image/"}
+    assert "/home/private" not in page and len(page) < 3e6
+    plots = [ElementTree.fromstring(base64.b64decode(svg)) for svg in re.findall(r'svg\+xml;base64,([^"]*)', page)]
+    texts = {text for plot in plots for text in plot.itertext()}
+    assert {MARKUP[2], "_跳ぶ?", *(f"Action{n:03d}" for n in range(96))} <= texts
+
+
+def test_a_browser_shows_markup_in_names_as_text(report, tmp_path):
+    if not (browser := shutil.which("chromium") or shutil.which("google-chrome")):
+        pytest.skip("Chromium is not installed")
+    # The page's policy forbids all scripts. Without it, this tests the escaping alone.
+    page = re.sub(r"<meta http-equiv[^>]*>", lambda _: PROBE, report[0].read_text())
+    (tmp_path / "page.html").write_text(page)
+    flags = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-sync"
+    command = [browser, *flags.split(), "--disable-component-update", "--host-resolver-rules=MAP * ~NOTFOUND"]
+    command += ["--no-sandbox"] * (hasattr(os, "geteuid") and os.geteuid() == 0)
+    command += [f"--user-data-dir={tmp_path / 'profile'}", "--dump-dom", (tmp_path / "page.html").as_uri()]
+    dom = subprocess.run(command, capture_output=True, text=True, timeout=120).stdout
+    seen = json.loads(html.unescape(re.search("<title>(.*?)</title>", dom, re.DOTALL)[1]))
+    assert (seen["ran"], seen["scripts"], seen["broken"]) == ("no", 1, 0)
+    assert seen["images"] > 10 and seen["overflow"] <= 0
+    assert [name for name in MARKUP[:3] if name not in seen["text"]] == []
+    assert f"AUROC of {100 * report[1]['unknown']['unknown']['uncertainty']['auroc']:.1f}%" in seen["text"][:600]
