@@ -27,7 +27,7 @@ def get_config(variant: str = "") -> ConfigDict:
         config.clip.update(frames=8, interval=4, short_side=128, size=112)
         config.model.update(backbone="resnet18", weights="hf:timm/resnet18.tv_in1k", frozen_stages=3)
         config.train.update(epochs=5)
-        config.test.update(clips=3, crops=1)
+        config.test.update(clips=2, crops=1)
     elif variant:
         raise SoarError(f"The config custom has no variant {variant!r}. Its only one is small.")
     return config

@@ -172,10 +172,12 @@ def _check(options: argparse.Namespace, overrides: dict[str, str]) -> int:
     config = _overridden(load_config(options.config) if options.config else default_config(), overrides)
     check_values(config)
     from soar_jax.data.check import check_sets
-    from soar_jax.data.inputs import list_videos
+    from soar_jax.data.inputs import ROLES, list_videos
     from soar_jax.data.sources import read_source
 
-    listed = list_videos(config) | {source: read_source(source, "outliers") for source in options.sources}
+    listed = list_videos(config)
+    for source in options.sources:  # a folder that is called "train" does not thereby play that role
+        listed[f"./{source}" if source in ROLES else source] = read_source(source, "outliers")
     if not listed:
         raise SoarError("There is nothing to check. Name a source, such as a folder of videos.")
     return int(check_sets(listed, config.data.workers) > 0)

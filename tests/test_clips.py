@@ -141,6 +141,7 @@ def test_every_view_is_served_and_equal_views_only_once(videos):
         view_batches(
             video_set(Path(videos.videos[0].uri).parent),
             lambda index: evaluation_views(index, clip, 3, 1),
+            views=3,
             size=4,
             workers=2,
         )

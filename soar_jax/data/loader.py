@@ -47,9 +47,9 @@ def training_batches(
 
 
 def view_batches(
-    videos: VideoSet, choose: Callable[[Footage], list[View]], size: int, workers: int
+    videos: VideoSet, choose: Callable[[Footage], list[View]], views: int, size: int, workers: int
 ) -> Iterator[ViewBatch]:
-    """Every view of every readable video, in order. Views that coincide, as those of a short video do, come once."""
+    """The `views` views of every readable video, in order. Those that coincide, as a short video's do, come once."""
 
     def load(number: int) -> list[tuple[RawClip, Place]]:
         places: dict[View, list[int]] = {}
@@ -64,9 +64,9 @@ def view_batches(
         return [(clip, (number, same)) for clip, same in zip(clips, places.values(), strict=True)]
 
     readable = grain.MapDataset.source(np.flatnonzero(videos.digests).tolist())
-    with prefetched(readable.map(load), workers, ahead=size) as per_video:
-        views = itertools.chain.from_iterable(per_video)
-        while chunk := list(itertools.islice(views, size)):
+    with prefetched(readable.map(load), workers, ahead=size // views + 1) as per_video:
+        stream = itertools.chain.from_iterable(per_video)
+        while chunk := list(itertools.islice(stream, size)):
             clips, places = zip(*chunk, strict=True)
             yield ViewBatch(_stack(clips + clips[-1:] * (size - len(clips))), list(places))
 

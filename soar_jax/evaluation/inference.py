@@ -47,7 +47,7 @@ class Inference:
             progress.update(places[-1][0] + 1 - progress.n)
 
         with tqdm(desc=title, total=len(videos.videos), unit="video", disable=None) as progress:
-            for clips, places in view_batches(videos, choose, size, self._workers):
+            for clips, places in view_batches(videos, choose, views, size, self._workers):
                 clips = jax.device_put(clips, split_along(self._mesh, axis=0))
                 running.append((self._forward(self._variables, clips), places))
                 if len(running) > 1:  # the device works on one batch while the host prepares the next
