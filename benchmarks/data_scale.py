@@ -56,7 +56,7 @@ def hour(folder: Path) -> str:
     with av.open(folder / "hour.mp4", "w") as whole:
         for repeat in range(HOUR // 250):
             with av.open(folder / "piece.mp4") as piece:
-                stream = whole.streams[0] if repeat else whole.add_stream_from_template(piece.streams.video[0])
+                stream = whole.streams.video[0] if repeat else whole.add_stream_from_template(piece.streams.video[0])
                 shift = repeat * (piece.streams.video[0].duration or 0)
                 for packet in piece.demux(video=0):
                     if packet.pts is not None and packet.dts is not None:

@@ -36,7 +36,7 @@ def median_seconds(run: Callable[[], object]) -> float:
 
 
 def measure(model: resnet.ResNet3D, clips: jax.Array) -> tuple[float, float]:
-    graph, params, rest = nnx.split(model, nnx.Param, ...)
+    graph, (params, rest) = nnx.graphdef(model), nnx.state(model, nnx.Param, ...)
 
     def output(params: nnx.State, rest: nnx.State, clips: jax.Array, train: bool) -> jax.Array:
         return jnp.square(nnx.merge(graph, params, rest, copy=True)(clips, train)).mean()

@@ -52,7 +52,7 @@ def evaluate(workdir: str | Path, overrides: dict[str, str] | None = None) -> di
     @functools.cache
     def train() -> VideoSet:
         try:
-            videos = inputs.verify_sets(inputs.list_videos(run.config, ("train",)), run.config)["train"]
+            videos = inputs.verify_sets(inputs.list_videos(run.config, ["train"]), run.config)["train"]
             folder.check_videos("train", videos)
         except SoarError as error:
             raise SoarError(
@@ -93,7 +93,7 @@ def evaluate_sets(
         "step": embedder.step,
         "views": {"clips": config.test.clips, "crops": config.test.crops},
         "videos": {name: len(videos.ids) for name, videos in outputs.items()}
-        | {f"unknown/{name}": int(np.sum(subset.rows)) for name, subset in subsets.items()},
+        | {f"unknown/{name}": len(outputs[subset.parent].ids[subset.rows]) for name, subset in subsets.items()},
         "unreadable": {name: dict(arrays["unreadable"].tolist()) for name, arrays in saved.items()},
         "listings": {
             name: fingerprint(videos.ids.tolist(), videos.labels.tolist()) for name, videos in outputs.items()

@@ -25,9 +25,9 @@ def open_macro_f1(
 ) -> OpenF1:
     """Answers are class numbers, or `classes` for "unknown". Unknown classes are drawn 10 times, seeded."""
     kinds = np.unique(unknown_labels, return_inverse=True)[1]
-    count = kinds.max() + 1
+    count = int(kinds.max()) + 1
     answered = np.bincount(kinds * (classes + 1) + unknown_answers, minlength=count * (classes + 1)).reshape(count, -1)
-    ranks = np.random.default_rng(0).permuted(np.tile(np.arange(count), (count, _DRAWS, 1)), axis=-1)
+    ranks = np.random.default_rng(0).permuted(np.broadcast_to(np.arange(count), (count, _DRAWS, count)), axis=-1)
     added = (ranks <= np.arange(count)[:, None, None]).astype(float) @ answered.astype(float)  # [levels, draws, C + 1]
 
     is_unknown = np.arange(classes + 1) == classes

@@ -24,7 +24,7 @@ def histogram(known: np.ndarray, unknown: np.ndarray | None, score: str, thresho
     low, high = scores.min(), max(scores.max(), scores.min() + 1e-6 * max(abs(scores.min()), 1))
     # Uncertainties crowd near 0, so they need a logarithmic axis.
     logarithmic = low > 0 and high / low > 30
-    edges = (np.geomspace if logarithmic else np.linspace)(low, high, 51)
+    edges = np.geomspace(low, high, 51) if logarithmic else np.linspace(low, high, 51)
     handles = [
         axes.stairs(np.histogram(values, edges)[0] / len(values), edges, fill=True, alpha=0.6, color=colour)
         for values, colour in zip(groups.values(), COLOURS, strict=False)
@@ -52,7 +52,7 @@ def confusion(counts: np.ndarray, classes: list[str]) -> Figure:
         axes.set_xticks(range(len(classes)), names, rotation=90, fontsize=size)
         axes.set_yticks(range(len(classes)), names, fontsize=size)
     if len(classes) <= 15:
-        for row, column in np.argwhere(counts):
+        for row, column in np.argwhere(counts).tolist():
             colour = "white" if shares[row, column] > 0.35 else "black"
             axes.text(column, row, counts[row, column], ha="center", va="center", color=colour)
     axes.set(xlabel="Answer", ylabel="True class")
@@ -80,8 +80,8 @@ def feature_map(known: np.ndarray, truths: np.ndarray, unknown: np.ndarray, clas
     axes = figure.add_subplot()
     palette = matplotlib.colormaps["tab10" if len(classes) <= 10 else "tab20"]
     ours, truths = points[: len(chosen)], truths[chosen]
-    axes.scatter(*points[len(chosen) :].T, marker="x", s=16, linewidths=0.8, color="0.35")
-    axes.scatter(*ours.T, s=18, linewidths=0, color=palette(truths % palette.N))
+    axes.scatter(points[len(chosen) :, 0], points[len(chosen) :, 1], marker="x", s=16, linewidths=0.8, color="0.35")
+    axes.scatter(ours[:, 0], ours[:, 1], s=18, linewidths=0, color=palette(truths % palette.N))
     box = {"facecolor": "white", "alpha": 0.7, "linewidth": 0, "pad": 1}
     for number in np.unique(truths) if len(classes) <= 25 else ():
         middle = np.median(ours[truths == number], axis=0)

@@ -69,7 +69,7 @@ def write_report(
 
 
 def _uri(figure: Figure | None) -> str | None:
-    return figure and figure_uri(figure)
+    return None if figure is None else figure_uri(figure)
 
 
 def _set_figures(name: str, analysis: Analysis) -> dict[str, str | None]:

@@ -151,4 +151,5 @@ def _batches(
     outlying = training_batches(sets["outliers"], run.config, first, stream=1) if "outliers" in sets else None
     with contextlib.closing(known), contextlib.closing(outlying) if outlying else contextlib.nullcontext():
         for clips, rows in known:
-            yield Batch(clips, labels[rows], None if scenes is None else scenes[rows], outlying and next(outlying)[0])
+            outliers = next(outlying)[0] if outlying else None
+            yield Batch(clips, labels[rows], None if scenes is None else scenes[rows], outliers)
