@@ -84,8 +84,10 @@ class Workdir:
         self._refuse([f"{location(videos.videos[n])} has changed" for n in np.flatnonzero(differs)])
 
     def start(self, sets: dict[str, VideoSet]) -> None:
-        """Notes the videos that a new run trains on, and drops what an attempt without a checkpoint left."""
-        self.scenes.unlink(missing_ok=True)
+        """Notes the videos that a new run trains on, and drops what an earlier attempt left."""
+        # These are keyed by the list of training videos alone, on the promise that resuming checks their content.
+        for leftover in (self.scenes, self.unreadable, *self.outputs.glob("**/train.npz")):
+            leftover.unlink(missing_ok=True)
         save_arrays(self.digests, {name: videos.digests for name, videos in sets.items()})
 
     @contextlib.contextmanager

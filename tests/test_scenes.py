@@ -103,7 +103,7 @@ def test_an_imagenet_classifier_is_not_taken_for_places365(clips):
 def test_the_demo_ties_scenes_to_actions_only_in_training(monkeypatch):
     monkeypatch.setattr(demo, "TRAINING_VIDEOS_PER_ACTION", 5)
     monkeypatch.setattr(demo, "TEST_VIDEOS_PER_ACTION", {"test": 2, "unknown": 2})
-    train, test, unknown = (read_source(f"demo:{split}", split) for split in demo.SPLITS)
+    train, test, unknown = (read_source(f"demo:{split}", split) for split in ("train", "test", "unknown"))
     home = dict(zip(demo.KNOWN, demo.FAMILIAR, strict=True))
     assert np.mean([video.scene == home[video.label] for video in train]) == 0.8
     assert np.mean([video.scene in demo.FAMILIAR for video in test + unknown]) == 0.5

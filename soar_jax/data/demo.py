@@ -15,14 +15,15 @@ from tqdm import tqdm
 from soar_jax.data.video import Video
 from soar_jax.storage import cache_dir, file_digest
 
-SPLITS = ("train", "test", "unknown")
+SPLITS = ("train", "test", "unknown", "biased")
 SIZE, FRAMES = 64, 16
 KNOWN = ("rise", "fall", "slide_left", "slide_right", "spin", "pulse")
 UNKNOWN = ("shake", "orbit", "wander")
 # Each known action has a home: the familiar scene at its position.
 FAMILIAR = ("lawn", "bricks", "sea", "tiles", "sand", "curtain")
 UNFAMILIAR = ("lava", "fence", "ice", "carpet")
-TRAINING_VIDEOS_PER_ACTION, TRAINING_SHARE_AT_HOME = 160, 0.8
+TRAINING_VIDEOS_PER_ACTION = 160
+SHARE_AT_HOME = {"train": 0.8, "biased": 0.95}  # the two training sets
 TEST_VIDEOS_PER_ACTION = {"test": 40, "unknown": 60}
 
 # Hue, and how far the texture is smeared along rows and columns.
@@ -77,8 +78,8 @@ def render(action: str, scene: str, rng: np.random.Generator) -> np.ndarray:
 def _cast(split: str) -> Iterator[tuple[str, str]]:
     """The action and scene of each video."""
     for home, action in enumerate(UNKNOWN if split == "unknown" else KNOWN):
-        if split == "train":
-            at_home = round(TRAINING_SHARE_AT_HOME * TRAINING_VIDEOS_PER_ACTION)
+        if split in SHARE_AT_HOME:
+            at_home = round(SHARE_AT_HOME[split] * TRAINING_VIDEOS_PER_ACTION)
             elsewhere = [scene for scene in FAMILIAR if scene != FAMILIAR[home]]
             scenes = [FAMILIAR[home]] * at_home + np.resize(elsewhere, TRAINING_VIDEOS_PER_ACTION - at_home).tolist()
         else:

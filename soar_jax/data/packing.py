@@ -37,7 +37,7 @@ def pack(source: str, destination: str, short_side: int, workers: int, tolerance
     if not re.fullmatch(r"[a-z][a-z0-9]*(_[a-z0-9]+)*", root.name):
         raise SoarError(f"TFDS cannot call a data set {root.name!r}. Use lower-case words joined by _, as in my_clips.")
     videos = verify("source", read_source(source, "outliers"), workers, tolerance)
-    key = fingerprint(PACK_FORMAT, videos.fingerprint, [(v.group, v.scene) for v in videos.videos], short_side)
+    key = fingerprint(PACK_FORMAT, videos.fingerprint, short_side)
 
     root.mkdir(parents=True, exist_ok=True)
     try:

@@ -68,8 +68,9 @@ class VideoSet:
 
     @functools.cached_property
     def fingerprint(self) -> str:
-        """Changes with the listing and with any video's content."""
-        return fingerprint(self.listing, hashlib.sha256(self.digests).hexdigest())
+        """Changes with the listing, and with any video's group, scene or content."""
+        notes = [(video.group, video.scene) for video in self.videos]
+        return fingerprint(self.listing, notes, hashlib.sha256(self.digests).hexdigest())
 
     def origin(self, number: int) -> Origin:
         return origin_of(self.videos[number], int(self.digests[number]))
