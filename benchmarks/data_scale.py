@@ -45,7 +45,9 @@ def long_list(folder: Path, table: bool) -> str:
         file.write("path,label,start,end,group\n" if table else "")
         for n in range(LISTED_VIDEOS):
             name = f"train/action_number_{n % 700}/{n:011x}_000100_000110.mp4"
-            file.write(f"{name},action {n % 700},1.5,{n % 9 + 2},{n // 3:011x}\n" if table else f"{name} {n % 700}\n")
+            file.write(
+                f"{name},action {n % 700},{n / 100},{n / 100 + 10},{n // 3:011x}\n" if table else f"{name} {n % 700}\n"
+            )
     start = time.perf_counter()
     videos = read_source(str(path), "train")
     return f"{len(videos)} videos in {time.perf_counter() - start:.1f} s, peak {peak_gigabytes():.2f} GB"

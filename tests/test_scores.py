@@ -171,7 +171,7 @@ def test_subsets_are_class_balanced_and_follow_equation_1():
     nearest = scipy.spatial.distance.cdist(scenes, train, "cosine").min(1)
     found = scene_bias.place(scenes, labels, train)
     assert [np.unique(labels[subset], return_counts=True)[1].tolist() for subset in found.subsets] == [[30, 15]] * 20
-    assert found.distances == pytest.approx([nearest[subset].mean() for subset in found.subsets])
+    assert found.distances == pytest.approx([nearest[subset].mean() for subset in found.subsets], abs=1e-6)
     assert set(found.subsets[0]) == {*np.argsort(nearest[:600])[:30], *(600 + np.argsort(nearest[600:])[:15])}
     assert len(scene_bias.place(scenes[::10], labels[::10], train).subsets) == 3
     assert scene_bias.place(scenes[599:601], labels[599:601], train) is None
@@ -201,8 +201,8 @@ def test_a_score_that_reads_the_scene_has_slopes_and_a_blind_one_has_none():
 def test_cka_equals_its_kernel_form():
     x, y = np.random.default_rng(0).random((2, 30, 5))
     k, m = (preprocessing.KernelCenterer().fit_transform(values @ values.T) for values in (x, y))
-    assert scene_bias.cka(x, y) == pytest.approx((k * m).sum() / np.linalg.norm(k) / np.linalg.norm(m))
-    assert scene_bias.cka(x, 3 * x[:, ::-1] + 1) == pytest.approx(1)
+    assert scene_bias.cka(x, y) == pytest.approx((k * m).sum() / np.linalg.norm(k) / np.linalg.norm(m), rel=1e-5)
+    assert scene_bias.cka(x, 3 * x[:, ::-1] + 1) == pytest.approx(1, rel=1e-5)
     assert scene_bias.cka(x, np.ones((30, 2))) is None
 
 

@@ -2,7 +2,7 @@
 
 import dataclasses
 import itertools
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import av
 import numpy as np
@@ -69,7 +69,8 @@ def _read_packets(
 ) -> tuple[list[_Packet], av.VideoFrame | None, bool, bool]:
     """The packets, the first frame, whether some packets may hold no picture, and whether the file is cut short."""
     codec, matroska = stream.codec_context.codec.canonical_name, "matroska" in container.format.name
-    packets, first, skips_frames, truncated, seconds = [], None, False, False, 0.0
+    packets, skips_frames, truncated, seconds = [], False, False, 0.0
+    first: Any = None
     for packet in container.demux() if matroska else container.demux(stream):
         if matroska and packet.pts is not None:
             seconds = max(seconds, (packet.pts + (packet.duration or 0)) * float(packet.time_base))
@@ -83,7 +84,7 @@ def _read_packets(
             truncated = packet.is_corrupt
     # Matroska's reader drops a partial packet without a word, but its header knows the length.
     truncated |= matroska and seconds < 0.9 * (container.duration or 0) / av.time_base - 0.2
-    return packets, first, skips_frames, truncated  # type: ignore[return-value]
+    return packets, first, skips_frames, truncated
 
 
 def _count_by_time(first: _Packet, shown: list[_Packet]) -> _Count | None:

@@ -1,6 +1,7 @@
 """Files that list videos: tables with a header, and MMAction2's lists."""
 
 import math
+import operator
 import re
 import sys
 from collections.abc import Iterable, Iterator, Sequence
@@ -20,6 +21,7 @@ _COLUMNS = {
 }
 _TIME = re.compile(r"(?:(?:(\d+):)?(\d+):)?((?:\d+[.,]?\d*|[.,]\d+)(?:[eE][-+]?\d\d?)?)(?: ?s)?")
 _THOUSANDS = re.compile(r"\d{1,3}([., \xa0])\d{3}(?!\1)[.,]\d+")  # unambiguous, because decimals follow
+_AMBIGUOUS = re.compile(r"[1-9]\d{0,2},\d{3}")
 _ROOTS_TRIED_ON = 200  # rows
 
 
@@ -36,10 +38,12 @@ def read_list(path: Path, root: Path | None, names: Sequence[str] | None) -> lis
     if not videos:
         raise SoarError(f"{path} lists no videos.")
 
-    renamed = _named_labels(path, videos, names) if names else {} if header else _folder_labels(path, videos)
+    renamed = _named_labels(path, videos, names) if names else {} if header else _folder_labels(videos)
     folder = root or _find_root(path, videos[:: len(videos) // _ROOTS_TRIED_ON + 1])
-    for number, (name, uri, label, *rest) in enumerate(videos):
-        videos[number] = Video(name, uri if uri[0] == "/" else f"{folder}/{uri}", renamed.get(label, label), *rest)  # type: ignore[arg-type]
+    prefix = f"{folder}/"
+    for number, video in enumerate(videos):
+        uri = video.uri if video.uri.startswith("/") else prefix + video.uri
+        videos[number] = Video(video.id, uri, renamed.get(video.label, video.label), *video[3:])
     return videos
 
 
@@ -47,44 +51,49 @@ def _table_entries(path: Path, text: str, header: tuple[int, str, list[str]]) ->
     line, _, names = header
     columns = {}
     for field, spellings in _COLUMNS.items():
-        spelling = next((spelling for spelling in spellings if spelling in names), None)
-        if names.count(spelling) > 1:  # type: ignore[arg-type]
+        spelling = next((spelling for spelling in spellings if spelling in names), spellings[0])
+        if names.count(spelling) > 1:
             raise SoarError(f"{path}, line {line} has two columns called {spelling!r}. Remove one.")
-        columns[field] = -1 if spelling is None else names.index(spelling)
+        columns[field] = names.index(spelling) if spelling in names else -1
     # Ignoring "start (s)" or "end_frame" would train on whole files without a word.
     for name in names:
         if (bound := re.match(r"(start|end)(?![a-z])", name)) and columns[bound[1]] < 0:
             raise SoarError(f"{path}, line {line}: call the column {name!r} {bound[1]!r}, and give it in seconds.")
 
-    places = tuple(columns.values())
+    pick = operator.itemgetter(*columns.values())
     for number, cells in table_rows(path, text, header):
-        cells.append("")  # what a column that is absent reads as
-        file, label, start, end, group = (cells[place] for place in places)
+        file, label, start, end, group = pick([*cells, ""])  # a column that is absent reads as the empty last cell
         if not file or "\n" in file or "\n" in label:
             raise SoarError(
                 f"{path}, line {number} has no path, or an unclosed quote above it. Mend or remove the row."
             )
-        name = file = _portable(file)
-        span = (0.0, math.inf)
-        if start or end:
-            span = (_seconds(start, 0.0, f"{path}, line {number}"), _seconds(end, math.inf, f"{path}, line {number}"))
-            if span[0] >= span[1]:
-                raise SoarError(f"{path}, line {number}: the end, {end}, must come after the start, {start}.")
-            name = f"{file}@{span[0]:.10g}-{span[1]:.10g}"
-        yield number, Video(name, file, sys.intern(label) or None, group or None, *span)
+        try:
+            first, last, suffix = _stretch(start, end)
+        except ValueError as error:
+            raise SoarError(f"{path}, line {number}: {error}") from None
+        file = _portable(file)
+        yield number, Video(file + suffix, file, sys.intern(label) or None, group or None, first, last)
 
 
-def _seconds(text: str, default: float, place: str) -> float:
-    if not text:
-        return default
-    if re.fullmatch(r"[1-9]\d{0,2},\d{3}", text):
-        raise SoarError(
-            f"{place}: the comma in {text} could mark decimals or thousands. Write it with a point or nothing."
-        )
+def _stretch(start: str, end: str) -> tuple[float, float, str]:
+    """The times in seconds, and what they add to the video's id."""
+    if not (start or end):
+        return 0.0, math.inf, ""
+    first, last = _seconds(start) if start else 0.0, _seconds(end) if end else math.inf
+    if first >= last:
+        raise ValueError(f"the end, {end}, must come after the start, {start or 0}.")
+    return first, last, f"@{first:.10g}-{last:.10g}"
+
+
+def _seconds(text: str) -> float:
+    if text.replace(".", "", 1).isdecimal():
+        return float(text)
+    if _AMBIGUOUS.fullmatch(text):
+        raise ValueError(f"the comma in {text} could mark decimals or thousands. Write it with a point or nothing.")
     if grouped := _THOUSANDS.fullmatch(text):
         text = text.replace(grouped[1], "")
     if not (match := _TIME.fullmatch(text)):
-        raise SoarError(f"{place}: {text!r} is not a time. Write seconds, as in 90.5, or [hours:]minutes:seconds.")
+        raise ValueError(f"{text!r} is not a time. Write seconds, as in 90.5, or [hours:]minutes:seconds.")
     return 3600 * int(match[1] or 0) + 60 * int(match[2] or 0) + float(match[3].replace(",", "."))
 
 
@@ -136,7 +145,7 @@ def _named_labels(path: Path, videos: list[Video], names: Sequence[str]) -> dict
     return by_number
 
 
-def _folder_labels(path: Path, videos: list[Video]) -> dict[str | None, str]:
+def _folder_labels(videos: list[Video]) -> dict[str | None, str]:
     """Names for numbered classes, if each has a folder of its own. Numbers alone could differ between two lists."""
     pairs = {(video.label, _parent(video.id)) for video in videos}
     labels, folders = {label for label, _ in pairs}, {folder for _, folder in pairs}

@@ -1,6 +1,8 @@
 """Reads text files as editors and spreadsheets save them."""
 
 import csv
+import itertools
+import re
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
@@ -25,7 +27,7 @@ def read_text(path: Path) -> str:
 
 def numbered_lines(text: str) -> Iterator[tuple[int, str]]:
     """The lines that are not blank, stripped, with their numbers."""
-    return ((number, line) for number, raw in enumerate(text.split("\n"), 1) if (line := raw.strip()))
+    return ((number, line) for number, raw in enumerate(_lines(text), 1) if (line := raw.strip()))
 
 
 def read_lines(path: Path) -> Iterator[tuple[int, str]]:
@@ -49,12 +51,11 @@ def find_header(text: str, markers: Collection[str]) -> tuple[int, str, list[str
 def table_rows(path: Path, text: str, header: tuple[int, str, list[str]]) -> Iterator[tuple[int, list[str]]]:
     """The rows below the header that are not empty, stripped and as wide as it, with their line numbers."""
     header_line, separator, names = header
-    body = text.split("\n", header_line)[header_line:] or [""]
-    reader = csv.reader(_lines(body[0]), delimiter=separator, skipinitialspace=True)
+    reader = csv.reader(itertools.islice(_lines(text), header_line, None), delimiter=separator, skipinitialspace=True)
     try:
         for row in reader:
-            cells, number = [cell.strip() for cell in row], header_line + reader.line_num
-            if not any(cells) or (column_name(cells[0]) == names[0] and list(map(column_name, cells)) == names):
+            cells, number = list(map(str.strip, row)), header_line + reader.line_num
+            if not any(cells) or (cells[-1][:1].lower() == names[-1][:1] and list(map(column_name, cells)) == names):
                 continue
             if any(cells[len(names) :]):
                 raise SoarError(
@@ -68,4 +69,5 @@ def table_rows(path: Path, text: str, header: tuple[int, str, list[str]]) -> Ite
 
 
 def _lines(text: str) -> Iterator[str]:
-    return (line + "\n" for line in text.split("\n"))
+    """One at a time: a list of millions of lines would double the memory."""
+    return (match[0] for match in re.finditer(r".*\n|.+", text))

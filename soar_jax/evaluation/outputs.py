@@ -3,7 +3,10 @@
 import dataclasses
 import functools
 
+import jax
+import jax.numpy as jnp
 import numpy as np
+from scipy.special import softmax
 
 
 @dataclasses.dataclass(frozen=True)
@@ -20,6 +23,15 @@ class Outputs:
     def mean_logits(self) -> np.ndarray:
         return self.logits.mean(1, dtype=np.float64)
 
+    @functools.cached_property
+    def mean_softmax(self) -> np.ndarray:
+        return np.mean([softmax(view.astype(np.float64), axis=-1) for view in self.logits.swapaxes(0, 1)], axis=0)
+
+
+def product(a: jax.typing.ArrayLike, b: jax.typing.ArrayLike) -> np.ndarray:
+    """A large float32 matrix product, on the accelerator if there is one."""
+    return np.asarray(jnp.matmul(a, b, precision="highest"))
+
 
 def unit_rows(x: np.ndarray) -> np.ndarray:
     return x / np.maximum(np.linalg.norm(x, axis=1, keepdims=True), 1e-12)
@@ -27,9 +39,9 @@ def unit_rows(x: np.ndarray) -> np.ndarray:
 
 def kth_similarity(queries: np.ndarray, bank: np.ndarray, k: int) -> np.ndarray:
     """Each query's cosine similarity to its k-th nearest row of the bank, in bounded memory."""
-    queries, bank = unit_rows(queries), unit_rows(bank)
+    queries, columns = unit_rows(queries), jnp.asarray(unit_rows(bank).T)
     rows = max(2**24 // len(bank), 1)
-    blocks = (queries[start : start + rows] @ bank.T for start in range(0, len(queries), rows))
+    blocks = (product(queries[start : start + rows], columns) for start in range(0, len(queries), rows))
     return np.concatenate(
         [block.max(1) if k == 1 else np.partition(block, -k, axis=1)[:, -k].copy() for block in blocks]
     )

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from soar_jax.evaluation.metrics import detection_metrics
-from soar_jax.evaluation.outputs import kth_similarity
+from soar_jax.evaluation.outputs import kth_similarity, product
 
 _MOST_SUBSETS, _VIDEOS_PER_SUBSET = 20, 30
 
@@ -58,7 +58,7 @@ def cka(features: np.ndarray, scenes: np.ndarray) -> float | None:
     if seen.sum() < 2:
         return None
     x, y = (values[seen] - values[seen].mean(0, dtype=np.float64).astype(values.dtype) for values in (features, scenes))
-    xy, xx, yy = (np.linalg.norm((a.T @ b).astype(np.float64)) for a, b in ((x, y), (x, x), (y, y)))
+    xy, xx, yy = (np.linalg.norm(product(a.T, b).astype(np.float64)) for a, b in ((x, y), (x, x), (y, y)))
     return float(min(xy**2 / (xx * yy), 1)) if xx * yy > 0 else None
 
 

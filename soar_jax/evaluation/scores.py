@@ -5,11 +5,14 @@ does not apply to the model.
 """
 
 import dataclasses
-from collections.abc import Callable, Iterator
+import functools
+from collections.abc import Callable
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 import scipy.stats
-from scipy.special import entr, logsumexp, softmax
+from scipy.special import entr, logsumexp
 
 from soar_jax.evaluation.outputs import Outputs, kth_similarity, unit_rows
 from soar_jax.losses import evidential
@@ -32,7 +35,7 @@ class Reference:
     def probabilities(self, videos: Outputs) -> np.ndarray:
         """[N, C]. As in DEAR, an evidential head averages its views' logits, and a softmax head their probabilities."""
         if self.evidence is None:
-            return softmax(videos.logits.astype(np.float64), axis=-1).mean(1)
+            return videos.mean_softmax
         alpha = np.asarray(evidential.dirichlet(videos.mean_logits, self.evidence), np.float64)
         return alpha / alpha.sum(1, keepdims=True)
 
@@ -200,14 +203,17 @@ def _weibull(distances: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
 
 def _disagreement(videos: Outputs, draw: Callable[[np.random.Generator], tuple[np.ndarray, ...]]) -> np.ndarray:
     """H(mean p) - mean H(p) in nats. All videos meet the same draws, so that no score depends on the other videos."""
-    rng, views = np.random.default_rng(0), videos.logits.shape[1]
-
-    def by_view() -> Iterator[np.ndarray]:
-        for view in range(views):
-            kernels, biases = zip(*(draw(rng) for _ in range(_PASSES)), strict=True)
-            logits = videos.view_features[:, view].astype(np.float32) @ np.hstack(kernels, dtype=np.float32)
-            yield softmax(logits.reshape(len(logits), _PASSES, -1) + np.float32(biases), axis=-1)
-
-    passes = np.asarray(sum(by_view()), np.float64)
+    rng, (count, views, classes) = np.random.default_rng(0), videos.logits.shape
+    total = jnp.zeros((count, _PASSES, classes))
+    for view in range(views):
+        kernels, biases = zip(*(draw(rng) for _ in range(_PASSES)), strict=True)
+        total = _add_passes(total, videos.view_features[:, view], np.hstack(kernels), np.stack(biases))
+    passes = np.asarray(total, np.float64)
     passes /= passes.sum(-1, keepdims=True)
     return entr(passes.mean(1)).sum(-1) - entr(passes).sum(-1).mean(1)
+
+
+@functools.partial(jax.jit, donate_argnums=0)
+def _add_passes(total: jax.Array, features: jax.Array, kernels: jax.Array, biases: jax.Array) -> jax.Array:
+    logits = jnp.matmul(features.astype(jnp.float32), kernels, precision="highest")
+    return total + jax.nn.softmax(logits.reshape(total.shape) + biases)
