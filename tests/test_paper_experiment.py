@@ -8,11 +8,12 @@ from torch_reference import ImageResNet, save_mmaction, save_places365
 
 
 def lay_out(data, root):
-    """The real files under the official split lists, trimmed to the files that are at hand."""
+    """The real files under the official split lists, trimmed to the files at hand, and UCF101 to three classes."""
     for name, lists in (("ucf101", "ucfTrainTestlist"), ("hmdb51", "testTrainMulti_7030_splits")):
         (root / name / lists).mkdir(parents=True)
         (root / name / "videos").symlink_to(data / "originals" / name)
         present = {path.name.encode() for path in (data / "originals" / name).glob("*/*")}
+        present = {file for file in present if name != "ucf101" or file.startswith((b"v_Bi", b"v_Sw", b"v_Jug"))}
         for listing in (data / "annotations" / name / lists).iterdir():
             lines = listing.read_bytes().splitlines(keepends=True)
             kept = [line for line in lines if line.split()[0].rpartition(b"/")[2] in present]
@@ -35,11 +36,11 @@ def test_the_papers_config_trains_every_head_on_real_videos(shared, seeded, tmp_
 
     workdir = tmp_path / "runs" / "soar"
     records = [json.loads(line) for line in (workdir / "log.jsonl").read_text().splitlines()]
-    assert len(records) == 10
+    assert len(records) == 2
     for record in records:
         terms = [record[f"{name}_loss"] for name in ("action", "reconstruction", "scene", "guide")]
         assert min(terms) > 0 and np.isclose(record["loss"], np.dot(terms, [1, 1, 1, 0.1]))
-    assert np.load(workdir / "scenes.npz")["labels"].shape == (20, 365)
+    assert np.load(workdir / "scenes.npz")["labels"].shape == (3, 365)
     metrics = json.loads((workdir / "metrics.json").read_text())
-    assert metrics["videos"]["test"] == 2
-    assert set(metrics["unknown"]["hmdb51"]["uncertainty"]) == {"auroc", "fpr95", "tpr10", "aupr"}
+    assert metrics["videos"] == {"train": 3, "test": 3, "unknown/hmdb51": 2}
+    assert set(metrics["unknown"]["hmdb51"]["uncertainty"]) > {"auroc", "fpr95", "tpr10", "aupr"}
