@@ -69,14 +69,15 @@ def worst_error(path):
 
 @pytest.mark.parametrize("name", KINDS)
 def test_generated_files(tmp_path, name, record_property):
-    record_property("mean error", error := worst_error(generate(tmp_path / name, KINDS[name])))
+    error = worst_error(generate(tmp_path / name, KINDS[name]))
+    record_property("mean error", float(error))
     assert error < 3
 
 
 @pytest.mark.parametrize("pattern", ["awkward/*", "originals/hmdb51/*/*", "originals/ucf101/*/*", "originals/kin*/*/*"])
 def test_real_files(shared, pattern, record_property):
     errors = {path.name: worst_error(path) for path in (shared / "data").glob(pattern)}
-    record_property("mean error", max(errors.values()))
+    record_property("mean error", float(max(errors.values())))
     assert {name: error for name, error in errors.items() if error >= 3} == {}
 
 

@@ -48,7 +48,10 @@ def assert_same_with_gradients(ours, theirs, *arguments):
         ((4, 5, 6), (1, 1, 1, 6, 9), (1, 2, 2)),
     ],
 )
-def test_each_lowering_equals_a_3d_convolution(shape, kernel, stride):
+@pytest.mark.parametrize("devices", [1, 4])
+def test_each_lowering_equals_a_3d_convolution(shape, kernel, stride, devices, monkeypatch):
+    monkeypatch.setattr(jax, "device_count", lambda: devices)
+    jax.clear_caches()
     rng = np.random.default_rng(0)
     assert_same_with_gradients(
         lambda x, w: conv3d(x, w, stride),

@@ -54,7 +54,7 @@ def test_published_scores_give_the_published_metrics(shared, name, expected, ope
     assert [100 * value for value in found.values()] == pytest.approx(expected, abs=1e-3)
     known, unknown = (np.where(saved[f"{kind}_unctt"] > 0.005, 101, saved[f"{kind}_pred"]) for kind in ("ind", "ood"))
     f1 = open_macro_f1(saved["ind_label"], known, saved["ood_label"], unknown, 101)
-    record_property("open F1", f1[:2])
+    record_property("open F1", str(f1[:2]))
     assert 100 * f1.mean == pytest.approx(open_f1[0], abs=0.1) and 100 * f1.spread == pytest.approx(
         open_f1[1], abs=0.05
     )

@@ -60,7 +60,7 @@ def test_i3d_matches_mmaction2_in_evaluation(i3d, shared, seeded, record_propert
     reference = np.load(shared / "reference" / "i3d_r50.npz")
     feature_map, logits = evaluate(i3d, seeded.clips(tuple(reference["input_shape"])))
     errors = relative_error(feature_map, reference["feature_map"]), relative_error(logits, reference["logits"])
-    record_property("relative errors", errors)
+    record_property("relative errors", str(errors))
     assert max(errors) < 1e-4
 
 
@@ -79,9 +79,8 @@ def test_i3d_matches_mmaction2_in_training(i3d, shared, seeded, record_property)
         return {keys[path]: float(np.linalg.norm(variable[...])) for path, variable in nnx.to_flat_state(state)}
 
     found, expected = norms(gradients), reference["gradient_norms"]
-    record_property(
-        "relative errors", (loss / reference["loss"] - 1, max(abs(found[k] / expected[k] - 1) for k in found))
-    )
+    errors = abs(float(loss) / reference["loss"] - 1), max(abs(found[key] / expected[key] - 1) for key in found)
+    record_property("relative errors", str(errors))
     assert found == pytest.approx(expected, rel=0.03)
     running = norms(nnx.state(i3d, nnx.BatchStat))
     assert {key: running[key] for key in reference["running_norms"]} == pytest.approx(

@@ -58,7 +58,7 @@ def test_one_step_on_four_devices_equals_the_step_on_one(learners, record_proper
     assert {"reconstruction_loss", "scene_loss", "guide_loss"} < set(one[2])
     assert four[2] == pytest.approx(one[2], rel=1e-4)
     errors = [np.linalg.norm(a - b) / np.linalg.norm(a) for a, b in zip(one[:2], four[:2], strict=True)]
-    record_property("relative errors", errors)
+    record_property("relative errors", str(errors))
     assert max(errors) < 1e-4
 
 

@@ -54,16 +54,20 @@ def _by_kernel(x: jax.Array, kernel: jax.Array, cotangent: jax.Array, stride: Pa
     """Patches times cotangents, one moment at a time so that the patches take little memory."""
     h, w, _, outputs = kernel.shape
 
-    def add_moment(total: jax.Array, time: jax.Array) -> tuple[jax.Array, None]:
-        frames, gradient = (lax.dynamic_index_in_dim(array, time, 1, keepdims=False) for array in (x, cotangent))
-        frames = jnp.pad(frames, ((0, 0), *((m, m) for m in margin), (0, 0)))
-        rows, columns = frames.shape[1] - h + 1, frames.shape[2] - w + 1
-        taps = [frames[:, i : i + rows : stride[0], j : j + columns : stride[1]] for i in range(h) for j in range(w)]
-        patches = jnp.concatenate(taps, axis=-1).reshape(-1, len(total))
-        return total + patches.T @ gradient.reshape(-1, outputs), None
+    def over(frames: jax.Array, gradient: jax.Array) -> jax.Array:
+        frames = jnp.pad(frames, ((0, 0), (0, 0), *((m, m) for m in margin), (0, 0)))
+        rows, columns = frames.shape[2] - h + 1, frames.shape[3] - w + 1
+        taps = [frames[:, :, i : i + rows : stride[0], j : j + columns : stride[1]] for i in range(h) for j in range(w)]
+        patches = jnp.concatenate(taps, axis=-1).reshape(-1, kernel.size // outputs)
+        return (patches.T @ gradient.reshape(-1, outputs)).reshape(kernel.shape)
 
-    total, _ = lax.scan(add_moment, jnp.zeros((kernel.size // outputs, outputs), x.dtype), jnp.arange(x.shape[1]))
-    return total.reshape(kernel.shape)
+    def add_moment(time: jax.Array, total: jax.Array) -> jax.Array:
+        return total + over(*(lax.dynamic_slice_in_dim(array, time, 1, axis=1) for array in (x, cotangent)))
+
+    # Over several CPU devices each loop would hold an all-reduce, and JAX 0.10 deadlocks by running them in any order.
+    if jax.device_count() > 1:
+        return over(x, cotangent)
+    return lax.fori_loop(0, x.shape[1], add_moment, jnp.zeros_like(kernel))
 
 
 conv_frames.defvjp(_forward, _backward)
