@@ -63,7 +63,7 @@ def test_tfds_itself_reads_a_pack(tmp_path, data_dir, classes):
 def test_packing_is_atomic_and_resumes_to_the_same_bytes(tmp_path, data_dir, monkeypatch):
     clips = write_classes(tmp_path / "clips", "ab", 3)
     soar("pack", clips, tmp_path / "whole" / "clips")
-    write_shard, transcode, encoded = packing._Packer._write_shard, packing.transcode, []
+    write_shard, written = packing._Packer._write_shard, []
 
     def interrupt(self, shard, videos):
         if shard == 2:
@@ -75,9 +75,9 @@ def test_packing_is_atomic_and_resumes_to_the_same_bytes(tmp_path, data_dir, mon
         assert soar("pack", clips, "clips")[0] == 130
     with pytest.raises(SoarError, match="no prepared data set"):
         read_source("tfds:clips", "train")
-    monkeypatch.setattr(packing, "transcode", lambda *arguments: encoded.append(1) or transcode(*arguments))
+    monkeypatch.setattr(packing._Packer, "_write_shard", lambda *args: written.append(args[1]) or write_shard(*args))
     assert "Resuming with 2 of 3 shards" in soar("pack", clips, "clips")[1]
-    assert soar("pack", clips, "clips")[0] == 0 and len(encoded) == 2
+    assert soar("pack", clips, "clips")[0] == 0 and written == [2]
 
     def files(root):
         return {path.name: path.read_bytes() for path in (root / "clips" / "1.0.0").iterdir()}

@@ -104,17 +104,17 @@ def _motion(action: str, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarr
     shift, angle, scale = np.zeros((FRAMES, 2)), np.full(FRAMES, rng.uniform(0, 2 * np.pi)), np.ones(FRAMES)
     headings = {"rise": (-1, 0), "fall": (1, 0), "slide_left": (0, -1), "slide_right": (0, 1)}
     if action in headings:
-        shift = 2.0 * np.outer(time, headings[action])
+        shift += 2.0 * np.outer(time, headings[action])
     elif action == "spin":
         angle += 0.35 * sense * time
     elif action == "pulse":
         scale += 0.3 * np.sin(phase + 1.1 * time)
     elif action == "shake":
-        shift = 1.2 * np.outer((-1) ** np.arange(FRAMES), [np.sin(phase), np.cos(phase)])
+        shift += 1.2 * np.outer((-1) ** np.arange(FRAMES), [np.sin(phase), np.cos(phase)])
     elif action == "orbit":
-        shift = 2.5 * np.stack([np.sin(phase + 0.9 * sense * time), np.cos(phase + 0.9 * sense * time)], axis=1)
+        shift += 2.5 * np.stack([np.sin(phase + 0.9 * sense * time), np.cos(phase + 0.9 * sense * time)], axis=1)
     else:
-        shift = np.cumsum(rng.normal(0, 1.4, (FRAMES, 2)), axis=0)
+        shift += np.cumsum(rng.normal(0, 1.4, (FRAMES, 2)), axis=0)
     return shift, angle, scale
 
 

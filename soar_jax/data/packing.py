@@ -84,10 +84,10 @@ class _Packer:
         if done := len(self._shards) - len(pending):
             print(f"Resuming with {done} of {len(self._shards)} shards written")
         numbers = [number for shard in pending for number in self._shards[shard]]
-        encoded = map_videos(self._encode, numbers, workers, "Packing")
-        for shard in pending:
-            self._write_shard(shard, itertools.islice(encoded, len(self._shards[shard])))
-        list(encoded)  # ends the progress bar and the threads
+        with contextlib.closing(map_videos(self._encode, numbers, workers, "Packing")) as encoded:
+            for shard in pending:
+                self._write_shard(shard, itertools.islice(encoded, len(self._shards[shard])))
+            next(encoded, None)  # completes the progress bar
 
         rows = [json.loads(self._rows_file(shard).read_text()) for shard in range(len(self._shards))]
         for number, row in enumerate(itertools.chain.from_iterable(rows)):

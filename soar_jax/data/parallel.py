@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from typing import Any, TypeVar
 
 import grain
@@ -23,7 +23,9 @@ def prefetched(dataset: grain.MapDataset, workers: int, ahead: int) -> contextli
     return contextlib.closing(iter(dataset.to_iter_dataset(options)))
 
 
-def map_videos(function: Callable[[Item], Result], items: Sequence[Item], workers: int, title: str) -> Iterator[Result]:
+def map_videos(
+    function: Callable[[Item], Result], items: Sequence[Item], workers: int, title: str
+) -> Generator[Result, None, None]:
     """`map` with a progress bar. `function` must not return None, which Grain would drop."""
     if not items:
         return

@@ -70,7 +70,7 @@ class VideoSet:
     def fingerprint(self) -> str:
         """Changes with the listing, and with any video's group, scene or content."""
         notes = [(video.group, video.scene) for video in self.videos]
-        return fingerprint(self.listing, notes, hashlib.sha256(self.digests).hexdigest())
+        return fingerprint(self.listing, notes, hashlib.sha256(self.digests.tobytes()).hexdigest())
 
     def origin(self, number: int) -> Origin:
         return origin_of(self.videos[number], int(self.digests[number]))

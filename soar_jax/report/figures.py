@@ -84,8 +84,8 @@ def feature_map(known: np.ndarray, truths: np.ndarray, unknown: np.ndarray, clas
     axes.scatter(ours[:, 0], ours[:, 1], s=18, linewidths=0, color=palette(truths % palette.N))
     box = {"facecolor": "white", "alpha": 0.7, "linewidth": 0, "pad": 1}
     for number in np.unique(truths) if len(classes) <= 25 else ():
-        middle = np.median(ours[truths == number], axis=0)
-        axes.annotate(shortened(classes[number]), middle, (0, 9), textcoords="offset points", ha="center", bbox=box)
+        x, y = np.median(ours[truths == number], axis=0)
+        axes.annotate(shortened(classes[number]), (x, y), (0, 9), textcoords="offset points", ha="center", bbox=box)
     axes.set(xticks=[], yticks=[], frame_on=False)
     marks = [
         Line2D([], [], linestyle="", marker=marker, color=colour)
