@@ -11,6 +11,8 @@ from soar_jax.data.footage import Footage
 
 # Without B-frames, CABAC or deblocking, a clip costs at most 15 spare frames, and cheap ones.
 _X264 = {"crf": "20", "preset": "veryfast", "tune": "fastdecode", "g": "16", "bf": "0"}
+# With AVX-512, x264's macroblock tree gives other bytes from run to run.
+_X264 |= {"mbtree": "0"}
 
 
 def transcode(footage: Footage, short_side: int) -> bytes:
