@@ -18,7 +18,7 @@ import numpy as np
 
 from soar_jax import read_frames
 from soar_jax.config import default_config
-from soar_jax.data.loader import training_batches
+from soar_jax.data.loader import known_batches
 from soar_jax.data.sources import read_source
 from soar_jax.data.verification import verify
 
@@ -80,7 +80,7 @@ def epoch(folder: Path) -> str:
     config = default_config()
     config.clip.update(frames=8, interval=1, short_side=64)
     videos = verify("train", read_source(str(folder / "clips"), "outliers"), 0, 0)
-    batches, peaks = training_batches(videos, config), []
+    batches, peaks = known_batches(videos, config), []
     for _ in range(5):
         for _ in itertools.islice(batches, EPOCH_VIDEOS // config.train.batch_size // 5):
             pass

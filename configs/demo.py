@@ -10,7 +10,7 @@ from soar_jax.config import default_config
 
 def get_config() -> ConfigDict:
     config = default_config()
-    config.data.update(train="demo:train", test="demo:test", unknown="demo:unknown")
+    config.data.update(train="demo:train", test="demo:test", unknown="demo:unknown", calibration="demo:calibration")
     # A mirror image would turn one slide into the other.
     config.clip.update(frames=8, interval=1, sampler="centred", short_side=64, size=64, flip=False)
     config.model.update(backbone="tiny", dropout=0.1)

@@ -1,69 +1,83 @@
-"""The `soar` command. Heavy imports wait until a command runs, so that help is instant."""
+"""The `soar` command: its arguments, its errors and its exit status."""
 
 import argparse
 import io
 import logging
-import runpy
+import os
+import signal
 import sys
+import traceback
 from collections.abc import Sequence
-from pathlib import Path
 
-from ml_collections import ConfigDict
-
-from soar_jax.config import check_values, default_config, override
+from soar_jax import commands, stopping
 from soar_jax.errors import SoarError
 
 _SOURCE_HELP = "a folder, a list file or a named data set; docs/data.md has all kinds"
 _SETTINGS_HELP = "Any setting can follow as --config.KEY=VALUE; docs/configuration.md lists them."
+_RUN_HELP = "the folder that training wrote"
+_LOST_HOST_SIGNS = ("gloo", "nccl", "unavailable", "deadline_exceeded", "aborted", "cancelled", "coordination")
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):  # log files keep up, and any file name can be printed
         sys.stdout.reconfigure(line_buffering=True, errors="backslashreplace")
     logging.getLogger("absl").setLevel(logging.ERROR)
+    options = argparse.Namespace(distributed=False)
     try:
         overrides, rest = _split_overrides(sys.argv[1:] if arguments is None else arguments)
-        options, unknown = _parser().parse_known_args(rest)
-        if unknown:
+        if unknown := _parser().parse_known_args(rest, options)[1]:
             raise SoarError(f"Unknown argument {unknown[0].partition('=')[0]}. See --help. {_SETTINGS_HELP}")
-        return options.run(options, overrides) or 0
+        with stopping.handling(stopping.raise_for, signal.SIGTERM):
+            return options.run(options, overrides) or 0
+    except BrokenPipeError:  # the reader, such as `head`, has had enough
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 128 + signal.SIGPIPE
     except (SoarError, OSError) as error:
-        print(f"Error: {error}", file=sys.stderr)
-        return 1
-    except KeyboardInterrupt:
-        print("\nInterrupted. The same command carries on from what was saved.", file=sys.stderr)
-        return 130
-
-
-def load_config(name: str) -> ConfigDict:
-    """Runs `FILE.py[:VARIANT]`, or one of the bundled configs by its bare name."""
-    file, variant = _split_variant(name)
-    package = Path(__file__).parent
-    bundled = package / "configs" if (package / "configs").is_dir() else package.parent / "configs"
-    path = Path(file) if file.endswith(".py") else bundled / f"{file}.py"
-    if not path.is_file():
-        names = ", ".join(sorted(config.stem for config in bundled.glob("*.py")))
-        raise SoarError(f"There is no config {file}. Pass a .py file, or one of {names}.")
-    try:
-        get_config = runpy.run_path(str(path))["get_config"]
-        return get_config(variant) if variant else get_config()
-    except SoarError:
-        raise
-    except Exception as error:  # the file is the user's own code
-        raise SoarError(f"The config {name} failed to load: {type(error).__name__}: {error}") from error
+        status, message = stopping.FAILED, f"Error: {error}"
+    except (KeyboardInterrupt, stopping.Preempted) as stop:
+        status = stopping.PREEMPTED if isinstance(stop, stopping.Preempted) else stopping.INTERRUPTED
+        message = "\nInterrupted. The same command carries on from what was saved."
+    except Exception as error:
+        if not options.distributed:
+            raise
+        status, message = stopping.FAILED, traceback.format_exc()
+        if isinstance(error, RuntimeError | ValueError) and any(
+            sign in str(error).lower() for sign in _LOST_HOST_SIGNS
+        ):
+            status, message = stopping.HOST_LOST, f"Another host is gone: {str(error).splitlines()[0]}"
+    print(message, file=sys.stderr, flush=True)
+    if options.distributed:
+        if status == stopping.FAILED:
+            print(stopping.FAILURE_MARK, file=sys.stderr, flush=True)
+        os._exit(status)  # an orderly exit would wait for the other hosts, which may be waiting for this one
+    return status
 
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser("soar", description="Open-set video action recognition.", allow_abbrev=False)
-    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    choices = parser.add_subparsers(required=True, metavar="COMMAND")
 
     def command(name: str, summary: str, epilog: str) -> argparse.ArgumentParser:
-        return commands.add_parser(name, help=summary, description=summary, epilog=epilog, allow_abbrev=False)
+        subparser = choices.add_parser(name, help=summary, description=summary, epilog=epilog, allow_abbrev=False)
+        subparser.set_defaults(run=getattr(commands, name))
+        return subparser
 
-    train = command("train", "Train, or resume, and then evaluate.", _SETTINGS_HELP)
-    train.add_argument("--config", required=True, help="demo, custom, custom:small, soar, or FILE.py[:VARIANT]")
-    train.add_argument("--workdir", help="where the run is kept (default: runs/ and the config's name)")
-    train.set_defaults(run=_train)
+    train = command("train", "Train, or resume, then set the threshold and evaluate.", _SETTINGS_HELP)
+
+    predict = command(
+        "predict",
+        "Name the action in each video, or call it unknown.",
+        "A video that cannot be read is named, the rest go on, and the exit status is 1.",
+    )
+    predict.add_argument("videos", nargs="+", metavar="VIDEO_OR_FOLDER")
+    predict.add_argument("--workdir", required=True, help="the folder that training or export wrote")
+    style, extra = predict.add_mutually_exclusive_group(), predict.add_mutually_exclusive_group()
+    style.add_argument("--json", action="store_true", help="print a line of JSON for each answer, not a table")
+    style.add_argument("--csv", action="store_true", help="print CSV, not a table")
+    extra.add_argument("--timeline", action="store_true", help="divide long videos into segments, each with its answer")
+    extra.add_argument("--explain", action="store_true", help="also draw the evidence over each video's frames")
+    predict.add_argument("--out", default="explanations", help="where those drawings go (default: explanations)")
+    predict.add_argument("--format", choices=("gif", "mp4"), default="gif", help="of those drawings (default: gif)")
 
     evaluate = command(
         "evaluate",
@@ -71,21 +85,18 @@ def _parser() -> argparse.ArgumentParser:
         "Other videos or views can follow as --config.data.test=SOURCE, --config.data.unknown=SOURCE, "
         "--config.test.clips=N or --config.test.crops=N.",
     )
-    evaluate.add_argument("--workdir", required=True, help="the folder that training wrote")
-    evaluate.set_defaults(run=_evaluate)
-
-    sweep = command("sweep", "Train, or resume, every row of a study, and compare them.", _SETTINGS_HELP)
-    sweep.add_argument("study", help="table1, table2, table3, table5, table6, or one of --config.extension")
-    sweep.add_argument("--config", required=True, help="the config that each row changes")
-    sweep.add_argument("--seeds", type=int, default=3, help="runs for each row (default: 3)")
-    sweep.add_argument("--workdir", help="where the runs are kept (default: runs/ and the config's name, with -sweep)")
-    sweep.set_defaults(run=_sweep)
-
-    compare = command("compare", "Put runs side by side.", "Runs that differ only in their seed make one row.")
-    compare.add_argument("runs", nargs="+", metavar="FOLDER", help="a work directory, or a folder of them")
-    compare.add_argument("--score", help="compare by this score instead of each method's own")
-    compare.add_argument("--out", default="runs/comparison", help="where the tables go (default: runs/comparison)")
-    compare.set_defaults(run=_compare)
+    calibrate = command(
+        "calibrate",
+        "Set a new threshold, without training again.",
+        "Follow it with --config.calibration.rejection=SHARE of known videos to reject, "
+        "--config.calibration.score=NAME, or --config.data.calibration=SOURCE of new known videos.",
+    )
+    export = command(
+        "export", "Write a small model folder to hand on.", "`predict --workdir` and soar_jax.load accept that folder."
+    )
+    for subparser in (evaluate, calibrate, export):
+        subparser.add_argument("--workdir", required=True, help=_RUN_HELP)
+    export.add_argument("--out", required=True, help="a new folder")
 
     check = command(
         "check",
@@ -95,17 +106,52 @@ def _parser() -> argparse.ArgumentParser:
     )
     check.add_argument("sources", nargs="*", metavar="SOURCE", help=_SOURCE_HELP)
     check.add_argument("--config", help="check the sets that this config names")
-    check.set_defaults(run=_check)
 
+    clips = command(
+        "clips",
+        "Cut long footage into short clips at its shot changes, to serve as outliers.",
+        "Still and blank stretches are dropped. The same command again keeps the clips that are there.",
+    )
     pack = command(
         "pack",
         "Write a source as a TFDS data set of ArrayRecord shards, to be read as tfds:NAME.",
         "The same command again carries on. --config.data.workers=N and --config.data.tolerance=SHARE can follow.",
     )
-    pack.add_argument("source", metavar="SOURCE", help=_SOURCE_HELP)
+    for subparser in (clips, pack):
+        subparser.add_argument("source", metavar="SOURCE", help=_SOURCE_HELP)
+        subparser.add_argument("--short-side", type=int, default=256, help="the most pixels on it (default: 256)")
+    clips.add_argument("out", metavar="FOLDER", help="where the clips go")
+    clips.add_argument("--seconds", type=float, default=4.0, help="the longest clip (default: 4)")
+    clips.add_argument("--shortest", type=float, default=1.0, help="the shortest, in seconds (default: 1)")
     pack.add_argument("name", metavar="NAME", help="a name in the TFDS data folder, or a path such as ./packed/clips")
-    pack.add_argument("--short-side", type=int, default=256, help="the most pixels on the short side (default: 256)")
-    pack.set_defaults(run=_pack)
+
+    prepare = command(
+        "prepare", "Put weights and scene labels into a work directory, ahead of training.", _SETTINGS_HELP
+    )
+    for subparser in (train, prepare):
+        subparser.add_argument(
+            "--config", required=True, help="demo, custom[:small], soar, atypical, or FILE.py[:VARIANT]"
+        )
+        subparser.add_argument("--workdir", help="a folder, or gs://BUCKET/PATH (default: runs/ and the config's name)")
+    for subparser in (train, prepare, evaluate):
+        group = subparser.add_argument_group("several hosts", "Start the same command on each; see docs/scaling.md.")
+        group.add_argument("--distributed", action="store_true", help="join the others of this TPU pod or Slurm step")
+        group.add_argument("--coordinator", metavar="HOST:PORT", help="or join those that meet at process 0's address")
+        group.add_argument("--processes", type=int, metavar="N", help="with --coordinator: how many there are")
+        group.add_argument("--process-id", type=int, metavar="I", help="with --coordinator: this one's number, from 0")
+
+    sweep = command("sweep", "Train, or resume, every row of a study, and compare them.", _SETTINGS_HELP)
+    sweep.add_argument(
+        "study", help="table1, table2, table3, table5, table6, atypical, exposure, diversity, or your own"
+    )
+    sweep.add_argument("--config", required=True, help="the config that each row changes")
+    sweep.add_argument("--seeds", type=int, default=3, help="runs for each row (default: 3)")
+    sweep.add_argument("--workdir", help="where the runs are kept (default: runs/ and the config's name, with -sweep)")
+
+    compare = command("compare", "Put runs side by side.", "Runs that differ only in their seed make one row.")
+    compare.add_argument("runs", nargs="+", metavar="FOLDER", help="a work directory, or a folder of them")
+    compare.add_argument("--score", help="compare by this score instead of each method's own")
+    compare.add_argument("--out", default="runs/comparison", help="where the tables go (default: runs/comparison)")
     return parser
 
 
@@ -121,89 +167,3 @@ def _split_overrides(arguments: Sequence[str]) -> tuple[dict[str, str], list[str
             raise SoarError(f"{flag} needs a value: {flag}=VALUE.")
         overrides[flag.removeprefix("--config.")] = value
     return overrides, rest
-
-
-def _split_variant(name: str) -> tuple[str, str]:
-    file, colon, variant = name.rpartition(":")
-    return (file, variant) if colon and not variant.endswith(".py") else (name, "")
-
-
-def _run_name(config: str) -> str:
-    file, variant = _split_variant(config)
-    return Path(file).stem + (f"-{variant}" if variant else "")
-
-
-def _train(options: argparse.Namespace, overrides: dict[str, str]) -> None:
-    config = _overridden(load_config(options.config), overrides)
-    _prepare_process()
-    from soar_jax.training.train import train_and_evaluate
-
-    train_and_evaluate(config, options.workdir or Path("runs", _run_name(options.config)))
-
-
-def _evaluate(options: argparse.Namespace, overrides: dict[str, str]) -> None:
-    _prepare_process()
-    from soar_jax.evaluation.evaluate import evaluate
-
-    evaluate(options.workdir, overrides)
-
-
-def _sweep(options: argparse.Namespace, overrides: dict[str, str]) -> None:
-    config = _overridden(load_config(options.config), overrides)
-    if not 1 <= options.seeds <= 100:
-        raise SoarError(f"--seeds must be from 1 to 100, not {options.seeds}.")
-    _prepare_process()
-    from soar_jax.studies.sweep import sweep
-    from soar_jax.workdir import Workdir
-
-    folder = Workdir(options.workdir or Path("runs", f"{_run_name(options.config)}-sweep")).path
-    sweep(options.study, config, options.seeds, folder)
-
-
-def _compare(options: argparse.Namespace, overrides: dict[str, str]) -> None:
-    if overrides:
-        raise SoarError(f"config.{min(overrides)} does not apply to a comparison. See --help.")
-    from soar_jax.studies.compare import compare, group_runs
-
-    compare(group_runs(options.runs, options.score), Path(options.out))
-
-
-def _check(options: argparse.Namespace, overrides: dict[str, str]) -> int:
-    config = _overridden(load_config(options.config) if options.config else default_config(), overrides)
-    check_values(config)
-    from soar_jax.data.check import check_sets
-    from soar_jax.data.inputs import ROLES, list_videos
-    from soar_jax.data.sources import read_source
-
-    listed = list_videos(config)
-    for source in options.sources:  # a folder that is called "train" does not thereby play that role
-        listed[f"./{source}" if source in ROLES else source] = read_source(source, "outliers")
-    if not listed:
-        raise SoarError("There is nothing to check. Name a source, such as a folder of videos.")
-    return int(check_sets(listed, config.data.workers) > 0)
-
-
-def _pack(options: argparse.Namespace, overrides: dict[str, str]) -> None:
-    config = _overridden(default_config(), overrides)
-    check_values(config)
-    if unused := set(overrides) - {"data.workers", "data.tolerance"}:
-        raise SoarError(f"config.{min(unused)} does not apply to packing. See --help.")
-    if not 16 <= options.short_side <= 2160:
-        raise SoarError(f"--short-side must be from 16 to 2160, not {options.short_side}.")
-    from soar_jax.data.packing import pack
-
-    folder = pack(options.source, options.name, options.short_side, config.data.workers, config.data.tolerance)
-    print(f"Packed. Use it as the source tfds:{folder}")
-
-
-def _overridden(config: ConfigDict, overrides: dict[str, str]) -> ConfigDict:
-    for key, text in overrides.items():
-        override(config, key, text)
-    return config
-
-
-def _prepare_process() -> None:
-    """Process-wide settings, which a library call must not impose on its caller."""
-    from soar_jax.training.devices import keep_freed_memory
-
-    keep_freed_memory()

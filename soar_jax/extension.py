@@ -5,14 +5,11 @@ import runpy
 from pathlib import Path
 from typing import Any, Literal
 
-from ml_collections import ConfigDict
-
 from soar_jax.errors import SoarError
+from soar_jax.settings import Config
 
 
-def extended(
-    built_in: dict[str, Any], kind: Literal["METHODS", "SCORES", "STUDIES"], config: ConfigDict
-) -> dict[str, Any]:
+def extended(built_in: dict[str, Any], kind: Literal["METHODS", "SCORES", "STUDIES"], config: Config) -> dict[str, Any]:
     """`built_in`, and the entries of the extension's dict called `kind`."""
     if not config.extension:
         return built_in

@@ -11,7 +11,7 @@ import safetensors.numpy
 
 from soar_jax.errors import SoarError
 from soar_jax.pth import UnsafePickleError, load_checkpoint
-from soar_jax.storage import cache_dir, file_digest
+from soar_jax.storage import AnyPath, cache_dir, file_digest, fingerprint, is_saved, load_arrays, save_arrays
 
 
 @dataclasses.dataclass(frozen=True)
@@ -19,11 +19,17 @@ class Weights:
     state_dict: dict[str, np.ndarray]
     digest: str  # of the file's content
     origin: str  # for messages
+    location: str
 
 
-def read_weights(location: str, key: str) -> Weights:
-    """Reads `hf:OWNER/MODEL`, an http(s) address or a local file. `key` is the config key that named it."""
+def read_weights(location: str, key: str, kept: AnyPath | None = None) -> Weights:
+    """Reads `hf:OWNER/MODEL`, an http(s) address or a local file. `key` is the config key that named it.
+
+    Unless it is a file that is here, a copy that `keep_weights` left in the folder `kept` takes its place.
+    """
     origin = f"{location} ({key})"
+    if kept and not Path(location).expanduser().is_file() and (copy := load_arrays(_copy_of(location, kept))):
+        return Weights({name: copy[name] for name in copy if name != "digest"}, str(copy["digest"]), origin, location)
     try:
         path = _fetch(location)
         digest = file_digest(path)
@@ -34,7 +40,7 @@ def read_weights(location: str, key: str) -> Weights:
         ) from error
     read = safetensors.numpy.load_file if path.suffix.lower() == ".safetensors" else _read_pth
     try:
-        return Weights(read(path), digest, origin)
+        return Weights(read(path), digest, origin, location)
     except UnsafePickleError as error:
         raise SoarError(
             f"{origin} holds a Python object that is unsafe to load ({error}). If you trust the file, load it with "
@@ -44,6 +50,16 @@ def read_weights(location: str, key: str) -> Weights:
         raise SoarError(
             f"{origin} is damaged, or is neither a PyTorch state dict nor a safetensors file. Replace {path}."
         ) from error
+
+
+def keep_weights(weights: Weights, folder: AnyPath) -> None:
+    if not is_saved(path := _copy_of(weights.location, folder), weights.digest):
+        arrays = {name: values.astype(np.float32) for name, values in weights.state_dict.items()}
+        save_arrays(path, arrays | {"digest": np.array(weights.digest)}, weights.digest)
+
+
+def _copy_of(location: str, folder: AnyPath) -> AnyPath:
+    return folder / f"{fingerprint(location)}.npz"
 
 
 def _fetch(location: str) -> Path:

@@ -7,9 +7,9 @@ from flax import nnx
 from jax.sharding import Mesh
 
 from soar_jax import SoarError
-from soar_jax.cli import load_config
-from soar_jax.data.canvas import RawClip
+from soar_jax.config import load_config
 from soar_jax.data.colour import Colours, colour_matrix
+from soar_jax.data.raw import RawClip
 from soar_jax.training import checkpoints, devices
 from soar_jax.training.methods import architecture
 from soar_jax.training.step import Batch, Learner

@@ -10,8 +10,9 @@ import pytest
 from commands import soar
 from videos import write_classes
 
-from soar_jax.cli import load_config
-from soar_jax.studies.sweep import STUDIES, _configured, _run_name
+from soar_jax.config import load_config
+from soar_jax.studies.definitions import STUDIES
+from soar_jax.studies.sweep import _configured, _run_name
 
 DOCS = Path(__file__).parents[1] / "docs"
 LABEL = "=Mine | 100% <b>_x"

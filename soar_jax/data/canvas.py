@@ -2,30 +2,18 @@
 
 import collections
 from collections.abc import Sequence
-from typing import Any, NamedTuple
 
 import numpy as np
 
 from soar_jax.data.colour import colour_matrix
 from soar_jax.data.footage import Footage
+from soar_jax.data.raw import RawClip, canvas_side
 from soar_jax.data.sampling import View
-
-
-class RawClip(NamedTuple):
-    """What the host sends to the device for one view: 1.5 bytes a pixel. Batches add leading axes."""
-
-    luma: Any  # uint8 [T, S, S]
-    chroma: Any  # uint8 [T, 2, S/2, S/2]
-    colour: Any  # float32 [4, 3]: YUV to RGB
-    span: Any  # float32 [2, 2]: where the crop starts and ends along rows and columns; a mirrored one runs backwards
-    valid: Any  # float32 [2]: the rows and columns of the canvas that hold picture
 
 
 def cut_views(footage: Footage, views: Sequence[View]) -> list[RawClip]:
     """Decodes each needed frame once. The views share one `picture` size."""
-    picture = np.array(views[0].picture)
-    # Room for the largest crop, the neighbours that interpolation reads, and an even start.
-    canvas = 2 * (picture.min() // 2) + 6
+    picture, canvas = np.array(views[0].picture), canvas_side(views[0].largest_crop)
     # Only shrinking happens here: enlarging is cheaper on the device.
     size = np.minimum(footage.geometry.size, picture)
     size += size % 2
@@ -58,4 +46,7 @@ def cut_views(footage: Footage, views: Sequence[View]) -> list[RawClip]:
             window = np.s_[top // 2 : (top + height) // 2, left // 2 : (left + width) // 2]
             clip.chroma[time, 0, : height // 2, : width // 2] = u[window]
             clip.chroma[time, 1, : height // 2, : width // 2] = v[window]
+    for view, clip in zip(views, clips, strict=True):
+        if view.jitter:
+            clip.colour[...] = view.jitter.apply(clip.colour)
     return clips

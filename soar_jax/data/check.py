@@ -29,7 +29,7 @@ def check_sets(listed: dict[str, list[Video]], workers: int) -> int:
     for name, videos in listed.items():
         results = list(map_videos(_decode, videos, workers, f"Decoding {name}"))
         digests = np.array([result.digest if isinstance(result, _Sound) else 0 for result in results], np.uint64)
-        sets[name] = VideoSet(videos, digests, Faults(name, videos, tolerance=1))
+        sets[name] = VideoSet(videos, digests, Faults(name, videos, tolerance=1), np.zeros_like(digests))
         problems += int(np.sum(digests == 0))
         print(_describe(name, videos, results), end="\n\n")
 

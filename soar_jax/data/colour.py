@@ -17,9 +17,36 @@ class Colours(NamedTuple):
     full_range: bool
 
 
+PLAIN_GBR = Colours(-1, full_range=True)  # the three planes are green, blue and red
+
+
+class Jitter(NamedTuple):
+    """Relative changes of colour. A `hue` of 1 is a quarter of the circle."""
+
+    brightness: float
+    contrast: float
+    saturation: float
+    hue: float
+
+    def apply(self, matrix: np.ndarray) -> np.ndarray:
+        """The colour matrix that also makes these changes. Contrast pivots on middle grey."""
+        grey, angle = np.outer([_BT601[0], 1 - sum(_BT601), _BT601[1]], np.ones(3)), self.hue * np.pi / 2
+        turn = np.cos(angle) * (np.eye(3) - 1 / 3) + 1 / 3 + np.sin(angle) * np.cross(np.eye(3), np.full(3, 3**-0.5))
+        changed = (
+            (1 + self.brightness)
+            * (1 + self.contrast)
+            * matrix
+            @ (grey + (1 + self.saturation) * (np.eye(3) - grey) @ turn)
+        )
+        changed[3] -= 127.5 * self.contrast
+        return changed
+
+
 @functools.cache
 def colour_matrix(colours: Colours) -> np.ndarray:
     """The [4, 3] matrix that takes 8-bit (Y, U, V, 1) to RGB in 0..255."""
+    if colours == PLAIN_GBR:
+        return np.eye(4, 3, dtype=np.float32)[[1, 2, 0, 3]]
     red, blue = _LUMA_WEIGHTS.get(colours.space, _BT601)
     green = 1 - red - blue
     u = np.array([0, -blue / green, 1]) * 2 * (1 - blue)

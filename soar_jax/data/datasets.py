@@ -15,7 +15,7 @@ from soar_jax.data.shards import read_example, record_positions
 from soar_jax.data.verification import short_digest
 from soar_jax.data.video import Origin, Record, UnreadableVideoError, Video
 from soar_jax.errors import SoarError
-from soar_jax.storage import Arrays, cache_dir, cached_arrays, check_format, fingerprint
+from soar_jax.storage import Arrays, cache_dir, check_format, fingerprint, load_arrays, save_arrays
 
 PACK_FORMAT = 1
 MANIFEST = "videos.jsonl"  # beside the shards: a line about the pack, then one for each video
@@ -104,7 +104,9 @@ def _read_stock(folder: epath.Path, split: str, shards: list[str], workers: int)
         return {"rows": np.array(list(map_videos(describe, places, workers, f"Listing {split}")), np.uint64)}
 
     key = fingerprint([(shard, (status := epath.Path(shard).stat()).length, status.mtime) for shard in shards])
-    rows = cached_arrays(cache_dir("datasets") / f"{key}.npz", key, compute)["rows"].tolist()
+    if (saved := load_arrays(memo := cache_dir("datasets") / f"{key}.npz")) is None:
+        save_arrays(memo, saved := compute())
+    rows = saved["rows"].tolist()
     names_file = folder / "label.labels.txt"
     names = dict(enumerate(names_file.read_text().splitlines(), 1)) if names_file.exists() else {}
     return [

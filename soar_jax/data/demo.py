@@ -1,21 +1,23 @@
 """Generates the demo's videos: actors that differ only in how they move, on scenes that give the action away."""
 
 import colorsys
+import itertools
 import shutil
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-import av
 import filelock
 import numpy as np
 from scipy import ndimage
 from tqdm import tqdm
 
+from soar_jax.data import demo_atypical
+from soar_jax.data.transcoding import write_mp4
 from soar_jax.data.video import Video
-from soar_jax.storage import cache_dir, file_digest
+from soar_jax.storage import cache_dir, file_digest, fingerprint
 
-SPLITS = ("train", "test", "unknown", "biased")
+SPLITS = ("train", "test", "unknown", "biased", "calibration", "atypical")
 SIZE, FRAMES = 64, 16
 KNOWN = ("rise", "fall", "slide_left", "slide_right", "spin", "pulse")
 UNKNOWN = ("shake", "orbit", "wander")
@@ -24,7 +26,8 @@ FAMILIAR = ("lawn", "bricks", "sea", "tiles", "sand", "curtain")
 UNFAMILIAR = ("lava", "fence", "ice", "carpet")
 TRAINING_VIDEOS_PER_ACTION = 160
 SHARE_AT_HOME = {"train": 0.8, "biased": 0.95}  # the two training sets
-TEST_VIDEOS_PER_ACTION = {"test": 40, "unknown": 60}
+TEST_VIDEOS_PER_ACTION = {"test": 40, "unknown": 60, "calibration": 20}
+VIDEOS_PER_FAMILY = 40
 
 # Hue, and how far the texture is smeared along rows and columns.
 _LOOKS = {
@@ -44,7 +47,7 @@ _ACTORS = 4
 
 def read_demo(split: str) -> list[Video]:
     """The videos of one split, written to the cache first if they are not there."""
-    folder = cache_dir("demo") / file_digest(__file__)[:12] / split
+    folder = cache_dir("demo") / fingerprint(file_digest(__file__), file_digest(demo_atypical.__file__))[:12] / split
     videos = [
         Video(name := f"{action}/{scene}_{number:04d}.mp4", str(folder / name), action, scene=scene)
         for number, (action, scene) in enumerate(_cast(split))
@@ -58,6 +61,8 @@ def read_demo(split: str) -> list[Video]:
 
 def render(action: str, scene: str, rng: np.random.Generator) -> np.ndarray:
     """uint8 [FRAMES, SIZE, SIZE, 3]. The actors' looks are drawn without regard to the action."""
+    if action in demo_atypical.FAMILIES:
+        return (255 * demo_atypical.render_atypical(action, _scene(scene, rng), FRAMES, rng)).round().astype(np.uint8)
     frames = np.repeat(_scene(scene, rng)[None], FRAMES, axis=0)
     pixels = np.arange(SIZE, dtype=np.float32)
     for actor in range(_ACTORS):
@@ -77,6 +82,9 @@ def render(action: str, scene: str, rng: np.random.Generator) -> np.ndarray:
 
 def _cast(split: str) -> Iterator[tuple[str, str]]:
     """The action and scene of each video."""
+    if split == "atypical":
+        yield from itertools.product(demo_atypical.FAMILIES, np.resize(FAMILIAR, VIDEOS_PER_FAMILY).tolist())
+        return
     for home, action in enumerate(UNKNOWN if split == "unknown" else KNOWN):
         if split in SHARE_AT_HOME:
             at_home = round(SHARE_AT_HOME[split] * TRAINING_VIDEOS_PER_ACTION)
@@ -125,13 +133,7 @@ def _generate(videos: list[Video], folder: Path, seed: int) -> None:
     def write(number: int, video: Video) -> None:
         (scratch / video.id).parent.mkdir(parents=True, exist_ok=True)
         frames = render(str(video.label), str(video.scene), np.random.default_rng([seed, number]))
-        with av.open(str(scratch / video.id), "w") as container:
-            stream = container.add_stream("libx264", rate=12, options={"crf": "18", "preset": "ultrafast"})
-            stream.codec_context.height = stream.codec_context.width = SIZE
-            stream.codec_context.thread_count = 1
-            for frame in frames:
-                container.mux(stream.encode(av.VideoFrame.from_ndarray(frame, "rgb24")))
-            container.mux(stream.encode())
+        write_mp4(scratch / video.id, frames, rate=12)
 
     with ThreadPoolExecutor(2) as threads:
         written = threads.map(write, range(len(videos)), videos)

@@ -12,6 +12,7 @@ import av
 import numpy as np
 from av.video.reformatter import VideoReformatter
 
+from soar_jax.data import noise
 from soar_jax.data.colour import colour_matrix, to_rgb
 from soar_jax.data.containers import Encoded, reporting_damage
 from soar_jax.data.decoding import decode_frames
@@ -33,12 +34,31 @@ class Footage:
     geometry: Geometry
     decode: Callable[[list[int]], Iterator[av.VideoFrame]]  # takes distinct, ascending frame numbers
     truncated: bool = False
+    clock: Callable[[], np.ndarray] | None = None  # gives each frame's time, where the frames have their own
+
+    def times(self) -> np.ndarray:
+        """When each frame starts, and when the last ends, in seconds."""
+        starts = self.clock() if self.clock else np.arange(self.frames) / self.rate
+        return np.append(starts, starts[-1] + 1 / self.rate)
+
+    def part(self, first: int, stop: int) -> "Footage":
+        return Footage(
+            stop - first, self.rate, self.geometry, lambda numbers: self.decode([first + n for n in numbers])
+        )
 
     def pictures(self, numbers: Iterable[int], size: Size | None = None) -> Iterator[tuple[int, Picture]]:
         """Each distinct frame of `numbers` with its number, in ascending order. `to_picture` explains `size`."""
         wanted, scaler = sorted(set(numbers)), VideoReformatter()
         for number, frame in zip(wanted, self.decode(wanted), strict=True):
             yield number, to_picture(frame, self.geometry, size, scaler)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class _Noise(Footage):
+    video: Video
+
+    def pictures(self, numbers: Iterable[int], size: Size | None = None) -> Iterator[tuple[int, Picture]]:
+        return ((n, noise.noise_picture(self.video, n, size or noise.SIZE)) for n in sorted(set(numbers)))
 
 
 def read_frames(path: str | os.PathLike[str], indices: Sequence[int] | np.ndarray) -> np.ndarray:
@@ -65,6 +85,8 @@ def rgb_frames(video: Video, indices: Sequence[int] | np.ndarray) -> np.ndarray:
 def open_footage(video: Video) -> Footage:
     if video.fault:
         raise UnreadableVideoError(video.id, video.fault)
+    if video.noise:
+        return _Noise(noise.FRAMES, noise.RATE, Geometry(noise.SIZE), lambda _: iter(()), video=video)
     if video.record:
         return _open_record(video, video.record.position)
     with reporting_damage(video.uri):
@@ -74,7 +96,29 @@ def open_footage(video: Video) -> Footage:
     if status.st_size == 0:
         raise UnreadableVideoError(video.uri, "it is empty")
     file = Encoded(video.uri, file_version(status))
-    return _stretch(file, *_locate(file, video.start, video.end))
+    index, first, frames, rate = _locate(file, video.start, video.end)
+    footage = _stretch(file, index, first, frames, rate)
+    return dataclasses.replace(footage, clock=lambda: _scan_file(file)[1][first : first + frames])
+
+
+def open_whole(video: Video) -> Footage:
+    """Refuses a file that is cut short."""
+    if (footage := open_footage(video)).truncated:
+        raise UnreadableVideoError(video.uri, "it is cut short")
+    return footage
+
+
+def array_footage(frames: np.ndarray, rate: float) -> Footage:
+    """From uint8 RGB frames [N, H, W, 3]."""
+    if frames.dtype != np.uint8 or frames.ndim != 4 or frames.shape[-1] != 3 or not frames.size:
+        raise SoarError(f"Frames must be uint8 RGB of the shape [N, H, W, 3], not {frames.dtype} of {frames.shape}.")
+    if not 0 < rate < math.inf:
+        raise SoarError(f"The frame rate must be above 0, not {rate}.")
+
+    def decode(numbers: list[int]) -> Iterator[av.VideoFrame]:
+        return (av.VideoFrame.from_ndarray(np.ascontiguousarray(frames[number]), "rgb24") for number in numbers)
+
+    return Footage(len(frames), rate, Geometry(frames.shape[1:3]), decode)
 
 
 def file_version(status: os.stat_result) -> tuple[int, ...]:

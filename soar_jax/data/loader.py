@@ -1,34 +1,71 @@
-"""Grain pipelines from videos to batches of raw clips."""
+"""Grain pipelines from videos to training batches. A batch is a pure function of the seed and the step."""
 
+import collections
+import contextlib
 import itertools
-from collections.abc import Callable, Generator, Iterator, Sequence
-from typing import NamedTuple
+import sys
+from collections.abc import Generator
 
 import grain
 import numpy as np
 from ml_collections import ConfigDict
 
-from soar_jax.data.canvas import RawClip, cut_views
-from soar_jax.data.footage import Footage, open_footage
+from soar_jax import hosts
+from soar_jax.data.canvas import cut_views
+from soar_jax.data.footage import open_footage
 from soar_jax.data.parallel import prefetched
-from soar_jax.data.sampling import View, training_view
+from soar_jax.data.raw import RawClip, stack
+from soar_jax.data.sampling import training_view
 from soar_jax.data.verification import VideoSet
 from soar_jax.data.video import UnreadableVideoError
+from soar_jax.settings import microbatch_size
 
-Place = tuple[int, list[int]]  # a video's number, and which of its views a clip is
-
-
-class ViewBatch(NamedTuple):
-    clips: RawClip  # padded to the batch size
-    places: list[Place]  # of the clips that are not padding
+Batches = Generator[tuple[RawClip, np.ndarray], None, None]
 
 
-def training_batches(
-    videos: VideoSet, config: ConfigDict, first_step: int = 0, stream: int = 0
-) -> Generator[tuple[RawClip, np.ndarray], None, None]:
-    """Endless batches of clips with their videos' numbers. Each is a pure function of the seed, stream and step."""
+def known_batches(videos: VideoSet, config: ConfigDict, first_step: int = 0) -> Batches:
+    """This host's share of endless batches of clips, with their videos' numbers."""
+    order = _balanced(videos, config.seed) if config.train.balanced else _shuffled(len(videos.videos), config.seed)
+    return _batches(order.map(lambda number: (videos, number)), config, first_step)
 
-    def load(number: int, rng: np.random.Generator) -> tuple[RawClip, int]:
+
+def outlier_batches(sets: list[VideoSet], config: ConfigDict, first_step: int = 0) -> Generator[RawClip, None, None]:
+    """Likewise for outliers, from each set by its size or by config.exposure.mix."""
+    seed, sizes = config.seed + 2**31, [len(videos.videos) for videos in sets]
+    starts = np.cumsum([0, *sizes])
+    if config.exposure.mix:
+        own = [_shuffled(size, seed).map(int(start).__add__) for size, start in zip(sizes, starts, strict=False)]
+        order = grain.MapDataset.mix(own, list(config.exposure.mix)).seed(seed)
+    else:
+        order = _shuffled(sum(sizes), seed)
+
+    def locate(number: int) -> tuple[VideoSet, int]:
+        which = np.searchsorted(starts, number, "right") - 1
+        return sets[which], int(number - starts[which])
+
+    with contextlib.closing(_batches(order.map(locate), config, first_step)) as batches:
+        yield from (clips for clips, _ in batches)
+
+
+def _shuffled(count: int, seed: int) -> grain.MapDataset:
+    return grain.MapDataset.range(count).seed(seed).shuffle().repeat()
+
+
+def _balanced(videos: VideoSet, seed: int) -> grain.MapDataset:
+    """Rounds of one video from each class, in a new order each time. A class goes through all its videos in turn."""
+    by_class = collections.defaultdict(list)
+    for number, video in enumerate(videos.videos):
+        by_class[video.label].append(number)
+    turns = [
+        _shuffled(len(numbers), (seed + 1 + n) % 2**32).map(numbers.__getitem__)
+        for n, numbers in enumerate(by_class.values())
+    ]
+    return _shuffled(len(turns), seed).map_with_index(lambda place, n: turns[n][place // len(turns)])
+
+
+def _batches(order: grain.MapDataset, config: ConfigDict, first_step: int) -> Batches:
+    def load(choice: tuple[VideoSet, int], rng: np.random.Generator) -> tuple[RawClip, int]:
+        videos, number = choice
         while True:  # until a clip is read, or `faults` has had enough
             if videos.digests[number]:
                 try:
@@ -38,38 +75,13 @@ def training_batches(
                     videos.faults.add(number, error.reason)
             number = int(rng.integers(len(videos.videos)))
 
-    size, seed = config.train.batch_size, config.seed + (stream << 31)
-    examples = grain.MapDataset.range(len(videos.videos)).seed(seed).shuffle().repeat().random_map(load)
-    with prefetched(examples[first_step * size :], config.data.workers, ahead=size) as loaded:
+    # Each host takes its stretch of every microbatch, after the random draws, so that these ignore the hosts.
+    examples, whole = order.random_map(load), microbatch_size(config)
+    share, size = whole // hosts.count(), config.train.batch_size // hosts.count()
+    offset = hosts.index() * share
+    ours = grain.MapDataset.range(first_step * size, sys.maxsize >> 16)
+    ours = ours.map(lambda n: examples[n // share * whole + offset + n % share])
+    with prefetched(ours, config.data.workers, ahead=size) as loaded:
         while True:
             clips, numbers = zip(*itertools.islice(loaded, size), strict=True)
-            yield _stack(clips), np.array(numbers)
-
-
-def view_batches(
-    videos: VideoSet, choose: Callable[[Footage], list[View]], views: int, size: int, workers: int
-) -> Iterator[ViewBatch]:
-    """The `views` views of every readable video, in order. Those that coincide, as a short video's do, come once."""
-
-    def load(number: int) -> list[tuple[RawClip, Place]]:
-        places: dict[View, list[int]] = {}
-        try:
-            footage = open_footage(videos.videos[number])
-            for place, view in enumerate(choose(footage)):
-                places.setdefault(view, []).append(place)
-            clips = cut_views(footage, list(places))
-        except UnreadableVideoError as error:
-            videos.faults.add(number, error.reason)
-            return []
-        return [(clip, (number, same)) for clip, same in zip(clips, places.values(), strict=True)]
-
-    readable = grain.MapDataset.source(np.flatnonzero(videos.digests).tolist())
-    with prefetched(readable.map(load), workers, ahead=size // views + 1) as per_video:
-        stream = itertools.chain.from_iterable(per_video)
-        while chunk := list(itertools.islice(stream, size)):
-            clips, places = zip(*chunk, strict=True)
-            yield ViewBatch(_stack(clips + clips[-1:] * (size - len(clips))), list(places))
-
-
-def _stack(clips: Sequence[RawClip]) -> RawClip:
-    return RawClip(*map(np.stack, zip(*clips, strict=True)))
+            yield stack(clips), np.array(numbers)

@@ -9,7 +9,6 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-import filelock
 import numpy as np
 import tensorflow_datasets as tfds
 from array_record.python.array_record_module import ArrayRecordWriter
@@ -22,6 +21,7 @@ from soar_jax.data.transcoding import transcode
 from soar_jax.data.verification import VideoSet, short_digest, verify
 from soar_jax.data.video import Record, UnreadableVideoError, Video
 from soar_jax.errors import SoarError
+from soar_jax.locking import exclusive
 from soar_jax.storage import fingerprint, replacing, write_json
 
 LONGEST_VIDEO = 30_000  # frames; a clip is read by loading its whole record
@@ -36,20 +36,18 @@ def pack(source: str, destination: str, short_side: int, workers: int, tolerance
     root = Path(dataset_folder(destination))
     if not re.fullmatch(r"[a-z][a-z0-9]*(_[a-z0-9]+)*", root.name):
         raise SoarError(f"TFDS cannot call a data set {root.name!r}. Use lower-case words joined by _, as in my_clips.")
-    videos = verify("source", read_source(source, "outliers"), workers, tolerance)
+    if (listed := read_source(source, "outliers"))[0].noise:
+        raise SoarError(f"{source} is drawn as it is needed, on any host. Use it without packing.")
+    videos = verify("source", listed, workers, tolerance)
     key = fingerprint(PACK_FORMAT, videos.fingerprint, short_side)
 
-    root.mkdir(parents=True, exist_ok=True)
-    try:
-        with filelock.FileLock(root / ".lock", blocking=False):
-            if not _is_packed(root / _VERSION, key):
-                work = root / f"incomplete.{key}"
-                for stale in set(root.glob("incomplete." + "[0-9a-f]" * len(key))) - {work}:
-                    shutil.rmtree(stale)
-                _Packer(videos, work, root.name, short_side).write(key, workers)
-                work.rename(root / _VERSION)
-    except filelock.Timeout:
-        raise SoarError(f"Another process is packing into {root}. Wait for it, or stop it.") from None
+    with exclusive(root, f"Another process is packing into {root}. Wait for it, or stop it."):
+        if not _is_packed(root / _VERSION, key):
+            work = root / f"incomplete.{key}"
+            for stale in set(root.glob("incomplete." + "[0-9a-f]" * len(key))) - {work}:
+                shutil.rmtree(stale)
+            _Packer(videos, work, root.name, short_side).write(key, workers)
+            work.rename(root / _VERSION)
     return root
 
 

@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from soar_jax.data import demo
+from soar_jax.data import demo, noise
 from soar_jax.data.classes import filter_classes
 from soar_jax.data.datasets import dataset_folder, read_dataset
 from soar_jax.data.folders import is_video_file, read_folder
@@ -15,9 +15,9 @@ from soar_jax.data.text import read_lines
 from soar_jax.data.video import Video
 from soar_jax.errors import SoarError, some_of
 
-Role = Literal["train", "test", "shifted", "unknown", "outliers"]
-_PREFIX = re.compile(rf"({'|'.join(LAYOUTS)}|tfds|demo)(?:/(\w+))?:(?!:)")
-_OPTIONS = ("only", "without", "root", "names")
+Role = Literal["train", "test", "shifted", "unknown", "calibration", "outliers"]
+_PREFIX = re.compile(rf"({'|'.join(LAYOUTS)}|tfds|demo|noise)(?:/(\w+))?:(?!:)")
+_OPTIONS = ("only", "without", "root", "names", "count")
 
 
 class _Source(NamedTuple):
@@ -37,7 +37,7 @@ def read_source(text: str, role: Role) -> list[Video]:
             videos = filter_classes(videos, source.options[option], keep=option == "only")
     if not videos:
         raise SoarError(f"{text} leaves no videos. Look at its lists and its filters.")
-    if role in ("train", "test", "shifted") and (loose := [video.id for video in videos if video.label is None]):
+    if role not in ("unknown", "outliers") and (loose := [video.id for video in videos if video.label is None]):
         raise SoarError(
             f"These videos of {text} have no class: {some_of(loose)}. Put each in a folder named after its class, "
             "or give it a label in the list."
@@ -47,10 +47,10 @@ def read_source(text: str, role: Role) -> list[Video]:
     return videos
 
 
-def named_sources(text: str) -> dict[str, str]:
-    """Splits `a=SOURCE,b=SOURCE`. A source without a name is called `unknown`."""
+def named_sources(text: str, default: str = "unknown") -> dict[str, str]:
+    """Splits `a=SOURCE,b=SOURCE`. A source without a name gets the `default`."""
     if not re.match(r"[\w-]+=", text) or _path(text).exists():
-        return {"unknown": text} if text else {}
+        return {default: text} if text else {}
     pairs = [part.split("=", 1) for part in re.split(r",\s*(?=[\w-]+=)", text)]
     if len({name.lower() for name, _ in pairs}) < len(pairs):
         raise SoarError(f"Two sets in {text!r} have the same name. Give each its own.")
@@ -62,7 +62,7 @@ def absolute(text: str) -> str:
     if not text:
         return text
     prefix, kind, _, place, options = _parse(text)
-    if kind != "demo":
+    if kind not in ("demo", "noise"):
         place = str(dataset_folder(place) if kind == "tfds" else _path(place))
     for option, value in options.items():
         if option in ("root", "names"):
@@ -93,6 +93,13 @@ def _read(source: _Source, training: bool) -> list[Video]:
         return read_list(path, _path(options["root"]) if "root" in options else None, names)
     if "root" in options or "names" in options:
         raise SoarError(f"::root and ::names apply to list files, and {path} is not one.")
+    if source.kind == "noise":
+        count = options.get("count", str(noise.DEFAULT_COUNT))
+        if not (count.isdecimal() and 1 <= int(count) <= noise.LARGEST_COUNT):
+            raise SoarError(f"::count must be a whole number from 1 to {noise.LARGEST_COUNT}, not {count!r}.")
+        return noise.noise_videos(_split("noise", source.place, noise.KINDS), training, int(count))
+    if "count" in options:
+        raise SoarError(f"::count applies to noise, and {source.place} is not that.")
     if source.kind == "demo":
         return demo.read_demo(_split("demo", source.place, demo.SPLITS))
     if source.kind == "tfds":

@@ -2,6 +2,7 @@
 
 import io
 from fractions import Fraction
+from pathlib import Path
 
 import av
 import numpy as np
@@ -13,6 +14,17 @@ from soar_jax.data.footage import Footage
 _X264 = {"crf": "20", "preset": "veryfast", "tune": "fastdecode", "g": "16", "bf": "0"}
 # With AVX-512, x264's macroblock tree gives other bytes from run to run.
 _X264 |= {"mbtree": "0"}
+
+
+def write_mp4(path: Path, frames: np.ndarray, rate: int) -> None:
+    """From uint8 RGB [N, H, W, 3] of an even size."""
+    with av.open(str(path.absolute()), "w") as container:
+        stream = container.add_stream("libx264", rate=rate, options={"crf": "18", "preset": "ultrafast"})
+        encoder = stream.codec_context
+        encoder.height, encoder.width, encoder.thread_count = frames.shape[1], frames.shape[2], 1
+        for frame in frames:
+            container.mux(stream.encode(av.VideoFrame.from_ndarray(frame, "rgb24")))
+        container.mux(stream.encode())
 
 
 def transcode(footage: Footage, short_side: int) -> bytes:

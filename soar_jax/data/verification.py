@@ -1,5 +1,6 @@
 """Makes sure of videos before any long work, and keeps count of those that cannot be read."""
 
+import copy
 import dataclasses
 import functools
 import hashlib
@@ -11,8 +12,9 @@ from pathlib import Path
 import numpy as np
 from tqdm import tqdm
 
+from soar_jax import hosts
 from soar_jax.data.containers import reporting_damage
-from soar_jax.data.footage import file_version, frame_paths, open_footage
+from soar_jax.data.footage import file_version, frame_paths, open_whole
 from soar_jax.data.parallel import map_videos
 from soar_jax.data.video import Origin, UnreadableVideoError, Video
 from soar_jax.errors import SoarError, some_of
@@ -42,6 +44,20 @@ class Faults:
                     f"  {listing}\n`soar check` lists them all. Replace or remove them, or raise config.data.tolerance."
                 )
 
+    def share(self) -> None:
+        """Makes each host's findings those of all."""
+        with self._lock:
+            ours = list(self.reasons.items())
+        for found in hosts.gather(ours):
+            for number, reason in found:
+                self.add(number, reason, announce=False)
+
+    def subset(self, rows: list[int]) -> "Faults":
+        part = copy.copy(self)
+        part._videos, part._limit = [self._videos[row] for row in rows], min(self._limit, len(rows) - 1)
+        part.reasons = {number: self.reasons[row] for number, row in enumerate(rows) if row in self.reasons}
+        return part
+
     def announce(self) -> None:
         if self.reasons:
             listing = some_of([self._describe(number) for number in self.reasons], "\n  ", limit=_NAMED_AT_START)
@@ -60,6 +76,11 @@ class VideoSet:
     videos: list[Video]
     digests: np.ndarray  # uint64 [videos]: of each video's bytes, or 0 if it was found unreadable
     faults: Faults
+    versions: np.ndarray  # uint64 [videos]: of each sound file's size and times, and otherwise 0
+
+    def subset(self, rows: list[int]) -> "VideoSet":
+        videos = [self.videos[row] for row in rows]
+        return VideoSet(videos, self.digests[rows], self.faults.subset(rows), self.versions[rows])
 
     @functools.cached_property
     def listing(self) -> str:
@@ -86,23 +107,34 @@ def origin_of(video: Video, digest: int) -> Origin:
     return video.record.origin if video.record else Origin(digest, video.start, video.end)
 
 
-def verify(name: str, videos: list[Video], workers: int, tolerance: float) -> VideoSet:
-    """Opens every video and digests its bytes. Files that passed before, unchanged, are not read again."""
+def verify(
+    name: str, videos: list[Video], workers: int, tolerance: float, examined: dict[int, int] | None = None
+) -> VideoSet:
+    """Opens every video and digests its bytes, each host its share.
+
+    Files that passed before, here or in `examined` (digests by version), are not read again unless they have changed.
+    """
     memo = cache_dir("verified") / f"{fingerprint(len(videos), videos[0].uri, videos[-1].uri)}.npy"
     passed = dict(np.load(memo).tolist()) if memo.exists() else {}
+    passed |= examined or {}
 
     def examine(video: Video) -> tuple[int, int] | UnreadableVideoError:
         try:
             if video.record:  # packing has examined it, and a pod must not have to read the whole bucket
                 return 0, video.record.digest
+            if video.noise:
+                return 0, examine_video(video, every_frame=False)
             version = _version(video)
             return version, passed.get(version) or examine_video(video, every_frame=False)
         except UnreadableVideoError as error:
             return error
 
     faults, rows = Faults(name, videos, tolerance), np.zeros((len(videos), 2), np.uint64)
+    ours = range(hosts.index(), len(videos), hosts.count())
     try:
-        for number, result in enumerate(map_videos(examine, videos, workers, f"Checking {name}")):
+        for number, result in zip(
+            ours, map_videos(lambda n: examine(videos[n]), ours, workers, f"Checking {name}"), strict=True
+        ):
             if isinstance(result, UnreadableVideoError):
                 faults.add(number, result.reason, announce=False)
             else:
@@ -110,15 +142,19 @@ def verify(name: str, videos: list[Video], workers: int, tolerance: float) -> Vi
     finally:
         with replacing(memo) as scratch:
             np.save(scratch, rows[rows[:, 0] != 0])
+    if hosts.count() > 1:
+        for host, found in enumerate(hosts.gather(rows[ours].tolist())):
+            rows[host :: hosts.count()] = np.array(found, np.uint64).reshape(-1, 2)
+        faults.share()
     faults.announce()
-    return VideoSet(videos, rows[:, 1].copy(), faults)
+    return VideoSet(videos, rows[:, 1].copy(), faults, rows[:, 0].copy())
 
 
 def examine_video(video: Video, every_frame: bool) -> int:
     """The digest of a video that is sound. Opening it decodes its first frame and reads all its packets."""
-    footage = open_footage(video)
-    if footage.truncated:
-        raise UnreadableVideoError(video.uri, "it is cut short")
+    if video.noise:
+        return short_digest(video.uri.encode())
+    footage = open_whole(video)
     for number, frame in enumerate(footage.decode(list(range(footage.frames))) if every_frame else ()):
         if frame.is_corrupt:
             raise UnreadableVideoError(video.uri, f"it is damaged at frame {number}")

@@ -32,6 +32,7 @@ class Video(NamedTuple):
     scene: str | None = None  # where the source knows it
     record: Record | None = None
     fault: str | None = None  # why it cannot be read, where the source already knows
+    noise: str | None = None  # the kind, for a video that is drawn instead of read
 
 
 class UnreadableVideoError(SoarError):

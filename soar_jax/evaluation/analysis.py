@@ -1,17 +1,18 @@
 """From saved outputs to every score, metric and curve. No network runs here."""
 
 import dataclasses
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from soar_jax.data.classes import class_numbers
 from soar_jax.errors import SoarError
-from soar_jax.evaluation import metrics, scene_bias
+from soar_jax.evaluation import metrics, rules, scene_bias
+from soar_jax.evaluation.calibration import Calibration, by_class
 from soar_jax.evaluation.openness import open_macro_f1, training_thresholds
 from soar_jax.evaluation.outputs import Outputs
-from soar_jax.evaluation.scores import Reference, Scorer
+from soar_jax.evaluation.scores import Reference, ScoreMaker, fit_score
 
 _ROC_POINTS = np.linspace(0, 1, 201)
 
@@ -31,47 +32,71 @@ class Analysis:
     answers: dict[str, np.ndarray]  # by set: the best known class
     truths: np.ndarray  # the test videos' classes
     unknown_sets: dict[str, Subset]
+    threshold: float  # for the default score: the calibrated one, unless the test videos set that
 
 
 def analyse(
     sets: dict[str, Outputs],
     reference: Reference,
     classes: list[str],
-    score_makers: Mapping[str, Callable[[Reference], Scorer | None]],
+    score_makers: Mapping[str, ScoreMaker],
     default: str,
     subsets: dict[str, Subset],
+    calibration: Calibration | None = None,
 ) -> Analysis:
-    """`sets` holds "train", "test", perhaps "shifted", and "unknown/NAME"."""
+    """`sets` holds "train", "test", perhaps "shifted" and "calibration", and "unknown/NAME"."""
     scores = _score(sets, reference, score_makers, default)
-    rankings = {name: reference.ranking(videos)[:, :5] for name, videos in sets.items() if name != "train"}
+    rankings = {
+        name: rules.ranking(videos, reference.evidence)[:, :5] for name, videos in sets.items() if name != "train"
+    }
     truths = {
         name: np.array(class_numbers(sets[name].labels.tolist(), classes)) for name in {"test", "shifted"} & set(sets)
     }
     closed = {name: _closed_set(sets[name], rankings[name], truth, reference) for name, truth in truths.items()}
     thresholds = {score: training_thresholds(values) for score, values in scores["train"].items()}
-    results = closed["test"] | {"score": default, "unknown": {}, "intervals": {}, "separation": {}, "scene_bias": {}}
+    results: dict[str, Any] = closed["test"] | {
+        "score": default,
+        "unknown": {},
+        "intervals": {},
+        "separation": {},
+        "scene_bias": {},
+    }
     results |= {"thresholds": thresholds, "cka": {}} | ({"shifted": closed["shifted"]} if "shifted" in closed else {})
     whole = {name.removeprefix("unknown/"): Subset(name, slice(None)) for name in sets if name.startswith("unknown/")}
     answers = {name: ranking[:, 0] for name, ranking in rankings.items()}
-    analysis = Analysis(results, {}, scores, answers, truths["test"], whole | subsets)
+    threshold = calibration.threshold if calibration and calibration.independent else thresholds[default]["train_95"]
+    results["classes"] = by_class(scores["test"][default] > threshold, answers["test"], truths["test"], classes)
+    if calibration:
+        results["calibration"] = calibration._asdict()
+    if calibration and calibration.independent:
+        judged = [name for name in sets if name not in ("train", "calibration")]
+        results["rejected"] = {name: float(np.mean(scores[name][default] > threshold)) for name in judged}
+    analysis = Analysis(results, {}, scores, answers, truths["test"], whole | subsets, threshold)
     for name, subset in analysis.unknown_sets.items():
         _open_set(analysis, name, subset, sets, len(classes))
-    if all(videos.scene_features is not None for videos in sets.values()):
-        _scenes(analysis, sets)
+    if len(whole) > 1:
+        tables = [results["unknown"][name] for name in whole]
+        results["mean"] = {
+            score: {key: float(np.mean([table[score][key] for table in tables])) for key in values}
+            for score, values in tables[0].items()
+        }
+    with_scenes = {
+        name: videos for name, videos in sets.items() if videos.scene_features is not None and name != "calibration"
+    }
+    if {"train", "test"} <= set(with_scenes):
+        _scenes(analysis, with_scenes)
     return analysis
 
 
 def _score(
     sets: dict[str, Outputs],
     reference: Reference,
-    makers: Mapping[str, Callable[[Reference], Scorer | None]],
+    makers: Mapping[str, ScoreMaker],
     default: str,
 ) -> dict[str, dict[str, np.ndarray]]:
     scores: dict[str, dict[str, np.ndarray]] = {name: {} for name in sets}
     for score in sorted(makers, key=lambda score: score != default):
-        if (scorer := makers[score](reference)) is None:
-            if score == default:
-                raise SoarError(f"The method's score, {score}, does not apply to its head. Give it another.")
+        if (scorer := fit_score(makers, score, reference) if score == default else makers[score](reference)) is None:
             continue
         for name, videos in sets.items():
             scores[name][score] = values = np.asarray(scorer(videos), np.float64)
@@ -88,7 +113,7 @@ def _closed_set(videos: Outputs, ranking: np.ndarray, truths: np.ndarray, refere
         "accuracy": float(right.mean()),
         "accuracy_interval": metrics.accuracy_interval(right, videos.groups),
         "top5": float((ranking == truths[:, None]).any(1).mean()),
-        "calibration_error": metrics.calibration_error(reference.probabilities(videos).max(1), right),
+        "calibration_error": metrics.calibration_error(rules.probabilities(videos, reference.evidence).max(1), right),
     }
 
 
@@ -109,6 +134,7 @@ def _open_set(analysis: Analysis, name: str, subset: Subset, sets: dict[str, Out
             for threshold in results["thresholds"][score].values()
         )
         results["unknown"][name][score] = metrics.detection_metrics(known, unknown) | {
+            "aupr_1to5": metrics.aupr_at_ratio(known, unknown, 5),
             "oscr": metrics.oscr(known, known_answers == analysis.truths, unknown),
             "open_f1": at_95.mean,
             "open_f1_spread": at_95.spread,
@@ -133,6 +159,8 @@ def _scenes(analysis: Analysis, sets: dict[str, Outputs]) -> None:
     }
     known_at = scene_bias.place(scenes["test"], sets["test"].labels, scenes["train"])
     for name, (parent, rows) in analysis.unknown_sets.items():
+        if parent not in sets:
+            continue
         unknown_at = scene_bias.place(scenes[parent][rows], sets[parent].labels[rows], scenes["train"])
         if known_at and unknown_at:
             analysis.metrics["scene_bias"][name] = {

@@ -2,117 +2,85 @@
 
 import dataclasses
 import functools
-import hashlib
 from collections.abc import Callable
-from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 from flax import nnx
-from jax.sharding import Mesh
 
-from soar_jax.data.canvas import RawClip
+from soar_jax import hosts
 from soar_jax.data.sampling import evaluation_views
 from soar_jax.data.verification import VideoSet
 from soar_jax.errors import SoarError
-from soar_jax.evaluation.inference import Inference
+from soar_jax.evaluation.forward import CompiledNetwork, recognition
 from soar_jax.evaluation.outputs import Outputs
+from soar_jax.evaluation.passes import run_pass
+from soar_jax.models.pretrained import assign
 from soar_jax.models.recognizer import Soar
-from soar_jax.storage import Arrays, cached_arrays, fingerprint
+from soar_jax.storage import Arrays, fingerprint, is_saved, read_arrays, save_arrays
 from soar_jax.training import checkpoints, devices
 from soar_jax.training.methods import architecture
-from soar_jax.training.preprocess import preprocess
-from soar_jax.training.scenes import SceneNetwork, one_hot
+from soar_jax.training.scenes import one_hot
 from soar_jax.workdir import Run, Workdir
 
 _RECIPE = 1  # raise it with any change to decoding or preprocessing, so that no saved output outlives it
 
 
-def latest_step(folder: Workdir) -> int:
-    if (step := checkpoints.latest_step(folder.checkpoints)) is None:
-        raise SoarError(f"{folder.path} has no checkpoint yet. Let training finish an epoch.")
-    return step
-
-
 class Embedder:
-    """Holds a run's newest checkpoint."""
+    """Holds the recogniser and the decoder of a run's newest checkpoint."""
 
-    def __init__(self, run: Run, folder: Workdir, mesh: Mesh, scenes: SceneNetwork | None) -> None:
-        self.step, self._config, self._folder, self._mesh, self._scenes = (
-            latest_step(folder),
-            run.config,
-            folder,
-            mesh,
-            scenes,
-        )
-        self._shapes = nnx.eval_shape(lambda: Soar(architecture(run.config, len(run.classes)), rngs=nnx.Rngs(0)))
-        self.recognizer = self.restore("recognizer")
-        graph, variables = nnx.split(self.recognizer)
+    def __init__(self, run: Run, folder: Workdir) -> None:
+        step = hosts.on_leader(lambda: checkpoints.latest_step(folder.checkpoints))
+        if step is None:
+            raise SoarError(f"{folder.path} has no checkpoint yet. Let training save one.")
+        self.step, self._config, self._folder = step, run.config, folder
+        model = nnx.eval_shape(lambda: Soar(architecture(run.config, len(run.classes)), rngs=nnx.Rngs(0)))
+        try:
+            assign(model, checkpoints.read(folder.checkpoints, step, "recognizer", *["decoder"] * bool(model.decoder)))
+        except SoarError as error:
+            raise SoarError(f"{error} The training command carries on from the one before.") from error
+        self.recognizer, self.decoder = model.recognizer, model.decoder
+        self.digest = checkpoints.digests(folder.checkpoints, step)["recognizer"]
         clip, test, dtype = run.config.clip, run.config.test, devices.compute_dtype(run.config)
+        self._setup = (_RECIPE, self.digest, clip.to_dict(), test.clips, test.crops, dtype.name)
 
-        def forward(variables: nnx.State, raw: RawClip) -> dict[str, jax.Array]:
-            logits, features = nnx.merge(graph, variables)(preprocess(raw, clip.short_side).astype(dtype))
-            # Half precision, because 30 views of the paper's videos would otherwise take 11 GB.
-            return {"logits": logits, "view_features": features.clip(-65504, 65504).astype(jnp.float16)}
+    def save_outputs(self, name: str, identity: str, videos: Callable[[], VideoSet]) -> None:
+        """Makes outputs/NAME.npz. `videos` is called only if the one there is not for this `identity`."""
+        path, key = self._folder.outputs / f"{name}.npz", fingerprint(self._setup, identity)
+        if hosts.on_leader(lambda: is_saved(path, key)):
+            return
+        config, found = self._config, videos()
+        choose = functools.partial(evaluation_views, clip=config.clip, clips=config.test.clips, crops=config.test.crops)
 
-        self._infer = Inference(forward, variables, mesh, run.config.data.workers)
-        weights = [hashlib.sha256(np.asarray(leaf).tobytes()).hexdigest() for leaf in jax.tree.leaves(variables)]
-        self._setup = (_RECIPE, weights, clip.to_dict(), test.clips, test.crops, dtype.name)
+        def finish(rows: np.ndarray, outputs: Arrays) -> None:
+            if not np.isfinite(outputs["logits"]).all():
+                raise SoarError(
+                    f"The checkpoint gives logits for {name} that are not finite. Its training has diverged."
+                )
+            for field in ("id", "label", "group", "scene"):
+                outputs[f"{field}s"] = np.array([getattr(found.videos[row], field) or "" for row in rows])
+            outputs["features"] = outputs["view_features"].mean(1, dtype=np.float32)
+            outputs["unreadable"] = np.array(list(found.faults.by_id().items()), str).reshape(-1, 2)
+            save_arrays(path, outputs | {"rows": rows}, key)
 
-    def restore(self, part: str) -> Any:
-        """A part of the model, or None if it has none such."""
-        like, sharding = getattr(self._shapes, part), devices.replicated(self._mesh)
-        return (
-            None
-            if like is None
-            else checkpoints.restore_part(self._folder.checkpoints, self.step, part, like, sharding)
-        )
+        scratch, pieces = self._folder.outputs / "pieces" / name, fingerprint(key, found.fingerprint)
+        run_pass(self._network, found, choose, scratch, pieces, config.data.workers, f"Evaluating {name}", finish)
 
-    def embed(self, name: str, identity: str, videos: Callable[[], VideoSet]) -> Arrays:
-        """The arrays of outputs/NAME.npz. `videos` is called only if those saved are not for this `identity`."""
-        folder = self._folder.outputs
-        key = fingerprint(self._setup, identity)
-        saved = cached_arrays(folder / f"{name}.npz", key, lambda: self._compute(name, videos()))
-        if (network := self._scenes) and self._config.test.scene_bias:
-            key = fingerprint(_RECIPE, network.identity, identity)
-            scenes = cached_arrays(folder / "scenes" / f"{name}.npz", key, lambda: network.embed(videos(), name))
-            saved["scene_features"] = scenes["features"][saved["rows"]]
-        return saved
+    def read_outputs(self, name: str) -> Arrays:
+        return read_arrays(self._folder.outputs / f"{name}.npz")
 
-    def _compute(self, name: str, videos: VideoSet) -> Arrays:
-        clip, test = self._config.clip, self._config.test
-        choose = functools.partial(evaluation_views, clip=clip, clips=test.clips, crops=test.crops)
-        outputs = self._infer(videos, choose, test.clips * test.crops, f"Evaluating {name}")
-        rows = np.array([number for number in range(len(videos.videos)) if number not in videos.faults.reasons])
-        if videos.faults.reasons:
-            outputs = {output: values[rows] for output, values in outputs.items()}
-        if not np.isfinite(outputs["logits"]).all():
-            raise SoarError(f"The checkpoint gives logits for {name} that are not finite. Its training has diverged.")
-        read = [videos.videos[row] for row in rows]
-        fields = {
-            f"{field}s": np.array([getattr(v, field) or "" for v in read])
-            for field in ("id", "label", "group", "scene")
-        }
-        return (
-            outputs
-            | fields
-            | {
-                "rows": rows,
-                "features": outputs["view_features"].mean(1, dtype=np.float32),
-                "unreadable": np.array(list(videos.faults.by_id().items()), str).reshape(-1, 2),
-            }
-        )
+    @functools.cached_property
+    def _network(self) -> CompiledNetwork:
+        return recognition(self.recognizer, self._config, devices.data_mesh())
 
 
-def to_outputs(saved: dict[str, Arrays], given_scenes: bool) -> dict[str, Outputs]:
-    """With `given_scenes`, and where all sources name theirs, a video's scene feature is its true scene, one-hot."""
+def to_outputs(saved: dict[str, Arrays], given_scenes: bool = False) -> dict[str, Outputs]:
+    """With `given_scenes`, a video's scene feature is its true scene, one-hot, in each set that names them all."""
     names = np.concatenate([arrays["scenes"] for arrays in saved.values()])
     fields = {field.name for field in dataclasses.fields(Outputs)}
     return {
         name: Outputs(
             **{key: values for key, values in arrays.items() if key in fields},
-            **({"scene_features": one_hot(arrays["scenes"], names)} if given_scenes and (names != "").all() else {}),
+            **({"scene_features": one_hot(arrays["scenes"], names)} if given_scenes and all(arrays["scenes"]) else {}),
         )
         for name, arrays in saved.items()
     }

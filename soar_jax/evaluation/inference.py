@@ -1,56 +1,71 @@
-"""Runs a network over every view of many videos, on all devices."""
+"""Runs a network over the views of many videos, in full batches and bounded memory."""
 
 import collections
-import math
-from collections.abc import Callable
-from typing import Any
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeVar
 
+import grain
 import jax
 import numpy as np
-from jax.sharding import Mesh
-from tqdm import tqdm
 
-from soar_jax.data.canvas import RawClip
+from soar_jax.data.canvas import cut_views
 from soar_jax.data.footage import Footage
-from soar_jax.data.loader import Place, view_batches
+from soar_jax.data.parallel import prefetched
+from soar_jax.data.raw import RawClip, stack
 from soar_jax.data.sampling import View
-from soar_jax.data.verification import VideoSet
+from soar_jax.data.video import UnreadableVideoError
+from soar_jax.evaluation.forward import CompiledNetwork
 from soar_jax.storage import Arrays
-from soar_jax.training.devices import replicated, split_along
 
-_CLIPS_PER_DEVICE = {"cpu": 2}  # small batches stay in a CPU's cache, while an accelerator wants to be filled
-_CLIPS_PER_ACCELERATOR = 16
+Job = TypeVar("Job")
 
 
-class Inference:
-    """Compiles `forward(variables, raw clips) -> {name: [B, ...]}` once, for any number of video sets."""
+def infer(
+    network: CompiledNetwork, jobs: Sequence[Job], choose: Callable[[Job], tuple[Footage, list[View]]], workers: int
+) -> Iterator[Arrays | UnreadableVideoError]:
+    """For each job in turn, the outputs [views, ...] of the views that it chooses, or why it has none.
 
-    def __init__(
-        self, forward: Callable[[Any, RawClip], dict[str, jax.Array]], variables: Any, mesh: Mesh, workers: int
-    ) -> None:
-        self._forward, self._variables = jax.jit(forward), jax.device_put(variables, replicated(mesh))
-        self._mesh, self._workers = mesh, workers
+    Views that coincide, as a short video's do, are computed once.
+    """
+    waiting: collections.deque[list[int] | UnreadableVideoError] = collections.deque()  # each view's clip
+    done: list[Arrays] = []
 
-    def __call__(self, videos: VideoSet, choose: Callable[[Footage], list[View]], views: int, title: str) -> Arrays:
-        """Each output as [videos, views, ...], where `choose` gives the views. Unreadable videos get NaN."""
-        size = self._mesh.size * _CLIPS_PER_DEVICE.get(jax.default_backend(), _CLIPS_PER_ACCELERATOR)
-        results: Arrays = {}
-        running: collections.deque[tuple[dict[str, jax.Array], list[Place]]] = collections.deque()
+    def cut(number: int) -> tuple[list[RawClip], list[int] | UnreadableVideoError]:
+        try:
+            footage, views = choose(jobs[number])
+            distinct = {view: place for place, view in enumerate(dict.fromkeys(views))}
+            return cut_views(footage, list(distinct)), [distinct[view] for view in views]
+        except UnreadableVideoError as error:
+            return [], error
 
-        def collect() -> None:
-            outputs, places = running.popleft()
-            for name, values in jax.device_get(outputs).items():
-                if name not in results:
-                    results[name] = np.full((len(videos.videos), views, *values.shape[1:]), math.nan, values.dtype)
-                for place, value in zip(places, values, strict=False):  # the padding has no place
-                    results[name][place] = value
-            progress.update(places[-1][0] + 1 - progress.n)
+    def clips(loaded: Iterator[Any]) -> Iterator[RawClip]:
+        for found, places in loaded:
+            waiting.append(places)
+            yield from found
 
-        with tqdm(desc=title, total=len(videos.videos), unit="video", disable=None) as progress:
-            for clips, places in view_batches(videos, choose, views, size, self._workers):
-                clips = jax.device_put(clips, split_along(self._mesh, axis=0))
-                running.append((self._forward(self._variables, clips), places))
-                if len(running) > 1:  # the device works on one batch while the host prepares the next
-                    collect()
-            collect()
-        return results
+    def finished() -> Iterator[Arrays | UnreadableVideoError]:
+        while waiting and (not isinstance(waiting[0], list) or max(waiting[0]) < len(done)):
+            if isinstance(places := waiting.popleft(), list):
+                yield {name: np.stack([done[place][name] for place in places]) for name in done[0]}
+                del done[: max(places) + 1]
+            else:
+                yield places
+
+    if jobs:
+        with prefetched(grain.MapDataset.range(len(jobs)).map(cut), workers, ahead=1) as loaded:
+            for outputs in _outputs(network, clips(loaded)):
+                done.append(outputs)
+                yield from finished()
+        yield from finished()
+
+
+def _outputs(network: CompiledNetwork, clips: Iterator[RawClip]) -> Iterator[Arrays]:
+    """Clip by clip. The devices work on one batch while the host prepares the next."""
+    running: collections.deque[tuple[dict[str, jax.Array], int]] = collections.deque()
+    while (batch := list(itertools.islice(clips, network.batch_size))) or running:
+        if batch:
+            running.append((network(stack(batch, network.batch_size)), len(batch)))
+        if len(running) > 1 or not batch:
+            outputs, count = jax.device_get(running.popleft())
+            yield from ({name: values[row] for name, values in outputs.items()} for row in range(count))

@@ -30,6 +30,13 @@ def roc_curve(known: np.ndarray, unknown: np.ndarray) -> tuple[np.ndarray, np.nd
     return false[0] / len(known), true[0] / len(unknown)
 
 
+def aupr_at_ratio(known: np.ndarray, unknown: np.ndarray, known_per_unknown: float) -> float:
+    """The average precision with the unknown videos weighted to that ratio, in place of a random draw of them."""
+    weight = len(known) / known_per_unknown / len(unknown)
+    counts = _rejections(known, unknown)(np.ones((1, len(known))), np.full((1, len(unknown)), weight))
+    return float(_summarise(*counts)["aupr"][0])
+
+
 def oscr(known: np.ndarray, right: np.ndarray, unknown: np.ndarray) -> float:
     """The area under the share of known videos accepted and named rightly, over that of unknown ones accepted."""
     return float(right.mean() * detection_metrics(known[right], unknown)["auroc"]) if right.any() else 0.0
@@ -85,7 +92,7 @@ def _summarise(false: np.ndarray, true: np.ndarray) -> dict[str, np.ndarray]:
         "auroc": np.trapezoid(tpr, fpr, axis=1).clip(0, 1),
         "fpr95": np.where(tpr >= 0.95 - _ROUNDING, fpr, 1).min(1),
         "tpr10": np.where(fpr <= 0.1 + _ROUNDING, tpr, 0).max(1),
-        "aupr": (np.diff(tpr) * (true / np.maximum(true + false, 1))[:, 1:]).sum(1).clip(0, 1),
+        "aupr": (np.diff(tpr) * (true / np.maximum(true + false, _ROUNDING))[:, 1:]).sum(1).clip(0, 1),
     }
 
 

@@ -19,6 +19,15 @@ class Outputs:
     features: np.ndarray  # float32 [N, D]: the mean over the views
     scene_features: np.ndarray | None = None  # [N, D']
 
+    @classmethod
+    def unnamed(cls, logits: np.ndarray, view_features: np.ndarray) -> "Outputs":
+        blank = np.full(len(logits), "")
+        return cls(blank, blank, blank, logits, view_features, view_features.mean(1, dtype=np.float32))
+
+    def windows(self, crops: int) -> "Outputs":
+        """Each clip of each video, with its `crops` views, as a video of its own."""
+        return self.unnamed(*(x.reshape(-1, crops, x.shape[-1]) for x in (self.logits, self.view_features)))
+
     @functools.cached_property
     def mean_logits(self) -> np.ndarray:
         return self.logits.mean(1, dtype=np.float64)

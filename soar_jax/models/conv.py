@@ -1,6 +1,6 @@
 """3D convolution and pooling, lowered to 2D convolutions, matrix products and slices.
 
-XLA's own 3D convolution is several times slower on a CPU; benchmarks/lowering.py measures the gap.
+XLA's own 3D convolution is several times slower on a CPU; benchmarks/run.py measures the gap.
 """
 
 import functools
@@ -17,12 +17,17 @@ Triple = tuple[int, int, int]
 
 
 class Conv3D(nnx.Module):
-    """A bias-free convolution with odd kernel sizes, padded by (k - 1) / 2 on both sides as in PyTorch."""
+    """A bias-free convolution with odd kernel sizes, padded by (k - 1) / 2 on both sides as in PyTorch.
 
-    def __init__(self, inputs: int, outputs: int, size: Triple, stride: Triple = (1, 1, 1), *, rngs: nnx.Rngs) -> None:
+    `groups` above 1 are for kernels of one pixel.
+    """
+
+    def __init__(
+        self, inputs: int, outputs: int, size: Triple, stride: Triple = (1, 1, 1), groups: int = 1, *, rngs: nnx.Rngs
+    ) -> None:
         self.stride = stride
         he_fan_out = math.sqrt(2 / (outputs * math.prod(size)))
-        self.kernel = nnx.Param(he_fan_out * jax.random.normal(rngs.params(), (*size, inputs, outputs)))
+        self.kernel = nnx.Param(he_fan_out * jax.random.normal(rngs.params(), (*size, inputs // groups, outputs)))
 
     def __call__(self, x: jax.Array, frame_step: int = 1) -> jax.Array:
         """Computes every `frame_step`-th output frame, in the dtype of `x`."""
@@ -30,10 +35,14 @@ class Conv3D(nnx.Module):
 
 
 def conv3d(x: jax.Array, kernel: jax.Array, stride: Triple) -> jax.Array:
-    """Convolves x [B, T, H, W, I] with kernel [t, h, w, I, O]."""
+    """Convolves x [B, T, H, W, I] with kernel [t, h, w, I / groups, O]."""
     t, h, w, inputs, outputs = kernel.shape
     if h == w == 1:
         x = x[:, :, :: stride[1], :: stride[2]]
+        if (groups := x.shape[-1] // inputs) > 1:
+            taps = jnp.stack(_taps(x.reshape(*x.shape[:-1], groups, inputs), 1, t, stride[0]), axis=-2)
+            y = jnp.einsum("...gti,tigo->...go", taps, kernel.reshape(t, inputs, groups, -1))
+            return y.reshape(*y.shape[:-2], outputs)
         if t == 1:
             return matmul(x[:, :: stride[0]], kernel[0, 0, 0])
         # Whichever side is narrower is the one to hold t times over.

@@ -7,7 +7,7 @@ from flax import nnx
 from soar_jax.models.heads import action_head, dropout, pool
 from soar_jax.models.resnet import ConvNorm
 
-SPAN = 3  # frames of the feature map that the temporal branches see at once
+_SPAN = 3  # frames of the feature map that the temporal branches see at once
 
 
 class Branch(nnx.Module):
@@ -18,6 +18,7 @@ class Branch(nnx.Module):
 
     def __call__(self, feature_map: jax.Array, rate: float, key: jax.Array) -> jax.Array:
         # Neighbouring frames as channels: a span x 3 x 3 convolution without padding in time.
+        feature_map = feature_map.repeat(-(-self.span // feature_map.shape[1]), axis=1)  # for a map that is too short
         starts = feature_map.shape[1] - self.span + 1
         stacked = jnp.concatenate([feature_map[:, i : i + starts] for i in range(self.span)], axis=-1)
         return self.head(dropout(pool(jax.nn.relu(self.unit(stacked, train=True))), rate, key))
@@ -25,7 +26,7 @@ class Branch(nnx.Module):
 
 class DebiasingBranches(nnx.Module):
     def __init__(self, features: int, classes: int, *, rngs: nnx.Rngs) -> None:
-        self.ordered, self.shuffled = (Branch(features, classes, SPAN, rngs=rngs) for _ in range(2))
+        self.ordered, self.shuffled = (Branch(features, classes, _SPAN, rngs=rngs) for _ in range(2))
         self.still = Branch(features, classes, 1, rngs=rngs)
 
     def __call__(self, feature_map: jax.Array, order: jax.Array, rate: float, key: jax.Array) -> list[jax.Array]:

@@ -8,9 +8,21 @@ from flax import nnx
 
 from soar_jax.errors import SoarError, some_of
 from soar_jax.models.recognizer import Recognizer
+from soar_jax.models.resnet import ResNet3D
 
 VariablePath = tuple[Any, ...]
 _LEAVES = {"kernel": "weight", "scale": "weight", "bias": "bias", "mean": "running_mean", "var": "running_var"}
+# MMAction2's names for the parts of the temporal pyramid.
+_NECK = {
+    "spatial": "spatial_modulation.spatial_modulation.0.0",
+    "side": "aux_head.conv",
+    "upward": "downsample_ops.0.conv.conv",
+    "output": "pyramid_fusion",
+    **{f"temporal.{n}": f"temporal_modulation_ops.{n}.conv.conv" for n in (0, 1)},
+    **{f"fusions.{n}.joint": f"level_fusion_{n + 1}.fusion_conv" for n in (0, 1)},
+    **{f"fusions.{n}.levels.{m}": f"level_fusion_{n + 1}.downsamples.{m}.conv" for n in (0, 1) for m in (0, 1)},
+}
+_UNUSED = ("num_batches_tracked", "aux_head.fc.weight", "aux_head.fc.bias")
 
 
 def translate(
@@ -21,11 +33,15 @@ def translate(
     `model` may be abstract. A missing, extra or misshapen key raises an error that names `origin`.
     """
     unused = {key.removeprefix("module."): value for key, value in state_dict.items()}
-    unused = {key: value for key, value in unused.items() if not key.endswith("num_batches_tracked")}
+    unused = {key: value for key, value in unused.items() if not key.endswith(_UNUSED)}
     mmaction = any(key.startswith("backbone.") for key in unused)
+    if not mmaction and not isinstance(model.backbone, ResNet3D):
+        raise SoarError(
+            f"{origin} has only a plain ResNet, and this backbone has more. Use MMAction2's weights for it."
+        )
     values, missing, misshapen = {}, [], []
     for path, variable in nnx.to_flat_state(nnx.state(model)):
-        key = _torch_key(path, mmaction)
+        key = _torch_key(path, mmaction, model.backbone.spec.shift)
         tensor = unused.pop(key, None)
         if path[0] == "head" and not classifier:
             continue
@@ -50,17 +66,24 @@ def assign(model: nnx.Module, values: Mapping[VariablePath, np.ndarray]) -> None
             variable.set_value(values[path])
 
 
-def _torch_key(path: VariablePath, mmaction: bool) -> str:
+def _torch_key(path: VariablePath, mmaction: bool, shift: bool) -> str:
     leaf = _LEAVES[str(path[-1])]
-    match path[:-1]:
-        case ("backbone", "stages", int(stage), block, unit, layer):
+    match [part for part in path[:-1] if part != "trunk"]:
+        case ["backbone", *branch, "stages", int(stage), block, unit, layer]:
             parent = f"layer{stage + 1}.{block}."
-        case ("backbone", "stem", layer):
+        case ["backbone", *branch, "stem", layer]:
             parent, unit = "", "conv1"
+        case ["backbone", "laterals", stage]:
+            return f"backbone.slow_path.{f'layer{stage}' if stage else 'conv1'}_lateral.conv.{leaf}"
+        case ["backbone", *parts]:
+            name = ".".join(map(str, parts))
+            ours = next(start for start in _NECK if name.startswith(start))
+            return f"neck.{_NECK[ours]}{name.removeprefix(ours)}.{leaf}"
         case _:
             return f"cls_head.fc_cls.{leaf}" if mmaction else f"fc.{leaf}"
     if mmaction:
-        return f"backbone.{parent}{unit}.{layer}.{leaf}"
+        wrapped = ["net"] if shift and parent and (unit, layer) == ("conv1", "conv") else []
+        return ".".join(["backbone", *branch, parent + unit, layer, *wrapped, leaf])
     if unit == "downsample":
         return f"{parent}downsample.{int(layer == 'bn')}.{leaf}"
     return f"{parent}{layer}{str(unit)[-1]}.{leaf}"

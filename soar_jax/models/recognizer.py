@@ -9,7 +9,7 @@ from flax import nnx
 
 from soar_jax.models.decoder import Decoder
 from soar_jax.models.heads import SceneHead, action_head, pool
-from soar_jax.models.resnet import ResNet3D, ResNetSpec
+from soar_jax.models.resnet import ResNetSpec
 
 ModuleMaker = Callable[..., Any]  # (features, classes, *, rngs) -> nnx.Module
 
@@ -18,9 +18,16 @@ class Recognizer(nnx.Module):
     """A backbone and a classifier."""
 
     def __init__(
-        self, spec: ResNetSpec, classes: int, frozen_stages: int = 0, head: ModuleMaker = action_head, *, rngs: nnx.Rngs
+        self,
+        spec: ResNetSpec,
+        classes: int,
+        frozen_stages: int = 0,
+        head: ModuleMaker = action_head,
+        remat: bool = False,
+        *,
+        rngs: nnx.Rngs,
     ) -> None:
-        self.backbone = ResNet3D(spec, frozen_stages, rngs=rngs)
+        self.backbone = spec.build(frozen_stages, remat, rngs=rngs)
         self.head = head(spec.features, classes, rngs=rngs)
 
     def __call__(self, clips: jax.Array) -> tuple[jax.Array, jax.Array]:
@@ -38,6 +45,7 @@ class Architecture:
     scenes: int = 0  # none: no scene head
     head: ModuleMaker = action_head
     auxiliary: ModuleMaker | None = None
+    remat: bool = False
 
 
 class Soar(nnx.Module):
@@ -46,11 +54,16 @@ class Soar(nnx.Module):
     def __init__(self, architecture: Architecture, *, rngs: nnx.Rngs) -> None:
         spec, classes, scenes = architecture.spec, architecture.classes, architecture.scenes
         # Separate streams, so that an ablation starts from the same weights in the parts that it keeps.
-        streams = [nnx.Rngs(rngs.params()) for _ in range(4)]
-        self.recognizer = Recognizer(spec, classes, architecture.frozen_stages, architecture.head, rngs=streams[0])
+        streams = [nnx.Rngs(rngs.params()) for _ in range(5)]
+        self.recognizer = Recognizer(
+            spec, classes, architecture.frozen_stages, architecture.head, architecture.remat, rngs=streams[0]
+        )
         self.decoder = Decoder(spec.features, spec.strides, rngs=streams[1]) if architecture.decoder else None
         self.scene_head = SceneHead(spec.features, scenes, rngs=streams[2]) if scenes else None
-        self.auxiliary = architecture.auxiliary and architecture.auxiliary(spec.features, classes, rngs=streams[3])
+        self.auxiliary = architecture.auxiliary and architecture.auxiliary(
+            spec.motion_features, classes, rngs=streams[3]
+        )
+        self.side_head = action_head(spec.side_features, classes, rngs=streams[4]) if spec.side_features else None
 
     def is_trainable(self, path: tuple[str | int, ...], variable: nnx.Variable) -> bool:
         """An NNX filter for the parameters that the optimiser updates."""

@@ -54,9 +54,10 @@ def label_axes(axes: Axes, title: str, x: str, y: str, percent: str = "") -> Non
 
 
 def add_legend(figure: Figure, handles: Sequence[Any], names: Sequence[str]) -> None:
-    figure.legend(
-        handles, [f" {shortened(name, 48)}" for name in names], loc="outside lower center", ncols=min(len(names), 5)
-    )
+    labels = [f" {shortened(name, 48)}" for name in names]
+    columns = min(len(labels), 5, 170 // (8 + max(map(len, labels))))
+    figure.set_figheight(figure.get_figheight() + 0.17 * ((len(labels) - 1) // columns))
+    figure.legend(handles, labels, loc="outside lower center", ncols=columns)
 
 
 def shortened(text: str, length: int = 28) -> str:

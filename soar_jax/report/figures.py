@@ -1,8 +1,5 @@
 """The plots of a single run."""
 
-import json
-from pathlib import Path
-
 import matplotlib
 import numpy as np
 from matplotlib.figure import Figure
@@ -13,7 +10,11 @@ from soar_jax.report.drawing import COLOURS, add_legend, label_axes, panels, sho
 
 _MAPPED_VIDEOS = 700  # of each kind
 _NAMED_CLASSES = 150
-_THRESHOLDS = {"train_95": ("95th percentile of training scores", "--"), "train_max": ("Largest training score", ":")}
+_THRESHOLDS = {
+    "calibrated": ("Calibrated threshold", "-"),
+    "train_95": ("95th percentile of training scores", "--"),
+    "train_max": ("Largest training score", ":"),
+}
 
 
 def histogram(known: np.ndarray, unknown: np.ndarray | None, score: str, thresholds: dict[str, float]) -> Figure:
@@ -29,13 +30,13 @@ def histogram(known: np.ndarray, unknown: np.ndarray | None, score: str, thresho
         axes.stairs(np.histogram(values, edges)[0] / len(values), edges, fill=True, alpha=0.6, color=colour)
         for values, colour in zip(groups.values(), COLOURS, strict=False)
     ]
-    lines = [axes.axvline(thresholds[name], color="0.2", linestyle=style) for name, (_, style) in _THRESHOLDS.items()]
+    lines = [axes.axvline(value, color="0.2", linestyle=_THRESHOLDS[name][1]) for name, value in thresholds.items()]
     axes.set_xscale("log" if logarithmic else "linear")
     if logarithmic:
         axes.xaxis.set_major_formatter("{x:g}")
         axes.xaxis.set_minor_formatter("")
     label_axes(axes, "", f"{shortened(score)} (higher is more unknown)", "Share of videos", percent="y")
-    add_legend(figure, [*handles, *lines], [*groups, *(title for title, _ in _THRESHOLDS.values())])
+    add_legend(figure, [*handles, *lines], [*groups, *(_THRESHOLDS[name][0] for name in thresholds)])
     return figure
 
 
@@ -62,20 +63,23 @@ def confusion(counts: np.ndarray, classes: list[str]) -> Figure:
     return figure
 
 
-def feature_map(known: np.ndarray, truths: np.ndarray, unknown: np.ndarray, classes: list[str]) -> Figure | None:
-    """t-SNE of a seeded sample of the pooled features."""
+def planar_map(features: np.ndarray) -> np.ndarray | None:
+    """t-SNE, [N, 2], or None if there are too few different features for it."""
     from sklearn import decomposition, manifold  # slow to import
 
-    rng = np.random.default_rng(0)
-    chosen, others = (rng.permutation(len(videos))[:_MAPPED_VIDEOS] for videos in (known, unknown))
-    features = unit_rows(np.concatenate([known[chosen], unknown[others]]))
-    if len(np.unique(features, axis=0)) < 5:
+    if len(np.unique(features := unit_rows(features), axis=0)) < 5:
         return None
     reduced = decomposition.PCA(min(50, *features.shape), random_state=0).fit_transform(features)
-    points = manifold.TSNE(perplexity=min(30, (len(features) - 1) / 3), max_iter=500, random_state=0).fit_transform(
-        reduced
-    )
+    perplexity = min(30, (len(features) - 1) / 3)
+    return manifold.TSNE(perplexity=perplexity, max_iter=500, random_state=0).fit_transform(reduced)
 
+
+def feature_map(known: np.ndarray, truths: np.ndarray, unknown: np.ndarray, classes: list[str]) -> Figure | None:
+    """t-SNE of a seeded sample of the pooled features."""
+    rng = np.random.default_rng(0)
+    chosen, others = (rng.permutation(len(videos))[:_MAPPED_VIDEOS] for videos in (known, unknown))
+    if (points := planar_map(np.concatenate([known[chosen], unknown[others]]))) is None:
+        return None
     figure = Figure((10, 6), layout="constrained")
     axes = figure.add_subplot()
     palette = matplotlib.colormaps["tab10" if len(classes) <= 10 else "tab20"]
@@ -95,9 +99,7 @@ def feature_map(known: np.ndarray, truths: np.ndarray, unknown: np.ndarray, clas
     return figure
 
 
-def training(log: Path) -> Figure | None:
-    lines = log.read_text().splitlines(keepends=True) if log.exists() else []
-    records = [json.loads(line) for line in lines if line.endswith("}\n")]
+def training(records: list[dict[str, float]]) -> Figure | None:
     if not records:
         return None
     stretches = np.array_split(np.arange(len(records)), min(len(records), 60))

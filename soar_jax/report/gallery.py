@@ -8,8 +8,9 @@ import matplotlib
 from flax import nnx
 from ml_collections import ConfigDict
 
-from soar_jax.data.canvas import RawClip, cut_views
+from soar_jax.data.canvas import cut_views
 from soar_jax.data.footage import open_footage, rgb_frames
+from soar_jax.data.raw import RawClip
 from soar_jax.data.sampling import evaluation_views
 from soar_jax.data.video import UnreadableVideoError, Video
 from soar_jax.losses.background import temporal_median

@@ -5,10 +5,10 @@ from typing import Any
 
 import jinja2
 
-from soar_jax.storage import replacing
+from soar_jax.storage import AnyPath, replacing
 
 
-def render(template: str, path: Path, **content: Any) -> None:
+def render(template: str, path: AnyPath, **content: Any) -> None:
     loader = jinja2.FileSystemLoader(Path(__file__).parent / "templates")
     pages = jinja2.Environment(loader=loader, autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
     pages.filters["points"] = lambda fraction: "n/a" if fraction is None else f"{100 * fraction:.1f}"

@@ -8,6 +8,7 @@ from matplotlib.figure import Figure
 from soar_jax.config import flatten
 from soar_jax.data.video import Video
 from soar_jax.evaluation.analysis import Analysis
+from soar_jax.evaluation.calibration import Calibration
 from soar_jax.evaluation.embedding import Embedder
 from soar_jax.evaluation.outputs import Outputs
 from soar_jax.report import figures, gallery
@@ -15,10 +16,17 @@ from soar_jax.report.curves import Trace, detection_figure, scene_figure
 from soar_jax.report.drawing import figure_uri, styled
 from soar_jax.report.html import render
 from soar_jax.report.terminal import HEADINGS
+from soar_jax.training.logs import read_log
 from soar_jax.workdir import Run, Workdir
 
 _MISTAKES_SHOWN, _CONFUSIONS_LISTED = 6, 8
-_PATH_KEYS = ("data.", "extension", "model.weights", "scenes.weights")  # not for a page that is sent on
+_PATH_KEYS = (
+    "data.",
+    "extension",
+    "finetune.baseline",
+    "model.weights",
+    "scenes.weights",
+)  # not for a page that is sent on
 
 
 class Mistake(NamedTuple):
@@ -53,6 +61,7 @@ def write_report(
             classes=run.classes,
             metrics=metrics,
             headings=HEADINGS,
+            calibration=Calibration(**metrics["calibration"]).describe() if "calibration" in metrics else "",
             sets={name: _set_figures(name, analysis) for name in metrics["unknown"]},
             rejected={
                 name: np.mean(analysis.scores["test"][metrics["score"]] > value)
@@ -61,9 +70,9 @@ def write_report(
             confusion=_uri(figures.confusion(counts, run.classes)),
             confusions=_commonest_confusions(counts, run.classes),
             feature_map=_uri(figures.feature_map(known_features, analysis.truths, unknown_features, run.classes)),
-            training=_uri(figures.training(folder.log)),
+            training=_uri(figures.training(read_log(folder.log))),
             mistakes=_mistakes(analysis, videos, run.classes),
-            strip=gallery.strip(shown, embedder.recognizer, embedder.restore("decoder"), run.config),
+            strip=gallery.strip(shown, embedder.recognizer, embedder.decoder, run.config),
             settings={key: value for key, value in flatten(run.config).items() if not key.startswith(_PATH_KEYS)},
         )
 
@@ -77,9 +86,12 @@ def _set_figures(name: str, analysis: Analysis) -> dict[str, str | None]:
     lines = {score: [Trace(curves, bias.get(score))] for score, curves in analysis.curves[name].items()}
     parent, rows = analysis.unknown_sets[name]
     known, unknown = analysis.scores["test"][default], analysis.scores[parent][default][rows]
+    thresholds = analysis.metrics["thresholds"][default] | (
+        {"calibrated": analysis.threshold} if "rejected" in analysis.metrics else {}
+    )
     return {
         "detection": _uri(detection_figure(lines)),
-        "histogram": _uri(figures.histogram(known, unknown, default, analysis.metrics["thresholds"][default])),
+        "histogram": _uri(figures.histogram(known, unknown, default, thresholds)),
         "scenes": _uri(scene_figure({default: lines[default]})),
     }
 
@@ -101,7 +113,7 @@ def _commonest_confusions(counts: np.ndarray, classes: list[str]) -> list[tuple[
 
 def _mistakes(analysis: Analysis, videos: dict[str, list[Video]], classes: list[str]) -> dict[str, list[Mistake]]:
     default = analysis.metrics["score"]
-    threshold, known = analysis.metrics["thresholds"][default]["train_95"], analysis.scores["test"][default]
+    threshold, known = analysis.threshold, analysis.scores["test"][default]
 
     def worst(name: str, wrong: np.ndarray, sign: int) -> list[Mistake]:
         scores = analysis.scores[name][default]

@@ -5,8 +5,17 @@ from typing import Any
 from tabulate import tabulate
 
 from soar_jax.errors import some_of
+from soar_jax.evaluation.calibration import Calibration
 
-HEADINGS = {"auroc": "AUROC", "fpr95": "FPR95", "tpr10": "TPR@10", "aupr": "AUPR", "oscr": "OSCR", "open_f1": "Open F1"}
+HEADINGS = {
+    "auroc": "AUROC",
+    "fpr95": "FPR95",
+    "tpr10": "TPR@10",
+    "aupr": "AUPR",
+    "aupr_1to5": "AUPR 1:5",
+    "oscr": "OSCR",
+    "open_f1": "Open F1",
+}
 
 
 def summary(metrics: dict[str, Any]) -> str:
@@ -17,15 +26,20 @@ def summary(metrics: dict[str, Any]) -> str:
             lines.append(
                 f"Accuracy {closed['accuracy']:.1%} on {counts[name]} {kind} videos (95%: {low:.1%} to {high:.1%})"
             )
-    for name, by_score in metrics["unknown"].items():
+    tables = {f"{name} ({counts[f'unknown/{name}']} videos)": table for name, table in metrics["unknown"].items()}
+    for title, by_score in (tables | ({"Mean of the sets": metrics["mean"]} if "mean" in metrics else {})).items():
         rows = [
             [score + " *" * (score == metrics["score"]), *(f"{values[key]:.1%}" for key in HEADINGS)]
             for score, values in by_score.items()
         ]
-        headings = [f"{name} ({counts[f'unknown/{name}']} videos)", *HEADINGS.values()]
+        headings = [title, *HEADINGS.values()]
         lines += ["", tabulate(rows, headings, colalign=["left", *["right"] * len(HEADINGS)])]
     if metrics["unknown"]:
-        lines.append("* The method's own score. Unknown is the positive class.")
+        lines.append("* The score that decides. Unknown is the positive class.")
+    lines += ["", Calibration(**metrics["calibration"]).describe()]
+    if "rejected" in metrics:
+        shares = [f"{share:.1%} of {name.removeprefix('unknown/')}" for name, share in metrics["rejected"].items()]
+        lines.append(f"It rejects {', '.join(shares)}.")
     for name, reasons in metrics["unreadable"].items():
         if reasons:
             lines.append(f"Not counted: {len(reasons)} unreadable video(s) of {name}: {some_of(list(reasons))}")

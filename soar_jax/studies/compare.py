@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+from matplotlib.figure import Figure
 from tabulate import tabulate
 
 from soar_jax.config import flatten
@@ -17,7 +18,7 @@ from soar_jax.report.curves import Trace, detection_figure, scene_figure
 from soar_jax.report.drawing import figure_uri, styled
 from soar_jax.report.html import render
 from soar_jax.report.terminal import HEADINGS
-from soar_jax.storage import check_format
+from soar_jax.storage import check_format, safe_name, spreadsheet_text
 from soar_jax.workdir import METRICS_FORMAT, Workdir
 
 _NOTE = "Mean ± standard deviation over the runs. In percent, but for CKA and KL. Unknown is the positive class."
@@ -28,6 +29,7 @@ _NOT_THE_EXPERIMENT = (
     "data.unknown",
     "data.shifted",
     "data.workers",
+    "finetune.baseline",
     "data.tolerance",
 )
 
@@ -84,8 +86,16 @@ def group_runs(paths: Sequence[str], score: str | None) -> dict[str, list[Result
     return dict(rows)
 
 
-def compare(rows: dict[str, list[Result]], folder: Path, title: str = "Comparison") -> None:
-    """Prints the tables, and writes comparison.{md,tex,csv,html} and a PDF of each plot into `folder`."""
+def compare(
+    rows: dict[str, list[Result]],
+    folder: Path,
+    title: str = "Comparison",
+    figures: dict[str, tuple[str, Figure]] | None = None,
+) -> None:
+    """Prints the tables, and writes comparison.{md,tex,csv,html} and a PDF of each plot into `folder`.
+
+    `figures` are further plots with their headings, by file name.
+    """
     results = [result for group in rows.values() for result in group]
     sets = [name for name in results[0].metrics["unknown"] if all(name in r.metrics["unknown"] for r in results)]
     _check_same_videos(results)
@@ -131,7 +141,7 @@ def compare(rows: dict[str, list[Result]], folder: Path, title: str = "Compariso
         title=title,
         note=_NOTE,
         tables=cells,
-        plots=_plots(rows, sets, folder),
+        plots=_plots(rows, sets, folder, figures or {}),
     )
     print(laid_out("simple", "{}\n"), _NOTE, f"Saved {folder / 'comparison'}.html, .md, .tex and .csv", sep="\n")
 
@@ -162,6 +172,8 @@ def _tables(results: list[Result], sets: list[str]) -> dict[str, Table]:
     known = {"Top-1": column("accuracy"), "Top-5": column("top5"), "Calibration error": column("calibration_error")}
     known |= {"Shifted top-1": column("shifted", "accuracy"), "Shifted top-5": column("shifted", "top5")}
     tables = {"Known videos": known | {"CKA": column("cka", "test", scale=1, decimals=2)}}
+    if len(sets) > 1 and all(list(result.metrics["unknown"]) == sets for result in results):
+        tables["Mean of the unknown sets"] = {heading: column("mean", "*", key) for key, heading in HEADINGS.items()}
     for name in sets:
         tables[f"Against {name}"] = {heading: column("unknown", name, "*", key) for key, heading in HEADINGS.items()}
         tables[f"Against {name}"]["Sym. KL"] = column("separation", name, "*", scale=1, decimals=2)
@@ -193,24 +205,24 @@ def _write_csv(path: Path, values: dict[tuple[str, str, str], list[float]]) -> N
         writer.writerow(["table", "row", "metric", "mean", "std", "runs"])
         for (heading, row, column), found in values.items():
             if found:
-                text = re.sub(r"^(?=\s*[=+\-@])", "'", row)  # or a spreadsheet would run it as a formula
                 spread = f"{np.std(found, ddof=1):.4f}" if len(found) > 1 else ""
-                writer.writerow([heading, text, column, f"{np.mean(found):.4f}", spread, len(found)])
+                writer.writerow([heading, spreadsheet_text(row), column, f"{np.mean(found):.4f}", spread, len(found)])
 
 
-def _plots(rows: dict[str, list[Result]], sets: list[str], folder: Path) -> dict[str, str]:
-    plots = {}
+def _plots(
+    rows: dict[str, list[Result]], sets: list[str], folder: Path, further: dict[str, tuple[str, Figure]]
+) -> dict[str, str]:
+    """Saves each as a PDF, and returns them as data addresses by heading."""
+    figures: dict[str, tuple[str, Figure | None]] = dict(further)
     with styled():
         for name in sets:
             lines = {
                 row: [Trace(r.curves[name][r.score], r.metrics["scene_bias"].get(name, {}).get(r.score)) for r in group]
                 for row, group in rows.items()
             }
-            for heading, file, draw in (
-                ("Against", "roc", detection_figure),
-                ("Scene bias against", "scene_bias", scene_figure),
-            ):
-                if figure := draw(lines):
-                    figure.savefig(folder / (re.sub(r"[^\w-]", "_", f"{file}_{name}") + ".pdf"))
-                    plots[f"{heading} {name}"] = figure_uri(figure)
-    return plots
+            figures[f"roc_{name}"] = f"Against {name}", detection_figure(lines)
+            figures[f"scene_bias_{name}"] = f"Scene bias against {name}", scene_figure(lines)
+        for file, (_, figure) in figures.items():
+            if figure:
+                figure.savefig(folder / f"{safe_name(file)}.pdf")
+        return {heading: figure_uri(figure) for heading, figure in figures.values() if figure}

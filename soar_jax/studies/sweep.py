@@ -1,58 +1,25 @@
 """`soar sweep`: trains every row of a study on several seeds, and compares them."""
 
 import copy
-import re
 from pathlib import Path
-from typing import Any, NamedTuple
 
 import jax
 from ml_collections import ConfigDict
 
 from soar_jax.config import flatten, override
+from soar_jax.data import inputs
 from soar_jax.errors import SoarError
-from soar_jax.evaluation.scores import SCORES
 from soar_jax.extension import extended
-from soar_jax.storage import fingerprint
+from soar_jax.settings import is_finetuning
+from soar_jax.storage import safe_name
 from soar_jax.studies.compare import compare, read_result
+from soar_jax.studies.definitions import STUDIES, Row
+from soar_jax.studies.exposure import exposure_figures
+from soar_jax.training.finetuning import baseline_config
 from soar_jax.training.train import train_and_evaluate
 from soar_jax.training.validation import validate
 
-
-class Row(NamedTuple):
-    settings: dict[str, Any]  # by dotted key, on top of the config
-    score: str | None = None  # by default, the method's own
-
-
-_EDL, _SOAR, _SOFTMAX = {"method": "edl"}, {"method": "soar"}, {"method": "softmax"}
-_ADRECON, _ADASCLS = _SOAR | {"adascls.enabled": False}, _SOAR | {"adrecon.enabled": False}
-_RAW, _UNWEIGHTED = {"adrecon.background": False}, {"adrecon.uncertainty_weighting": False}
-
-# The tables of the SOAR paper. Table 4 is the CKA column of Table 2.
-STUDIES = {
-    "table1": {
-        "SoftMax": Row(_SOFTMAX),
-        "OpenMax": Row(_SOFTMAX, "openmax"),
-        "MC Dropout": Row(_SOFTMAX, "mc_dropout"),
-        "BNN SVI": Row({"method": "bnn"}),
-        "EDL": Row(_EDL),
-        "DEAR": Row({"method": "dear"}),
-        "SOAR": Row(_SOAR),
-    },
-    "table2": {"EDL": Row(_EDL), "AdRecon": Row(_ADRECON), "AdaScls": Row(_ADASCLS), "SOAR": Row(_SOAR)},
-    "table3": {"EDL": Row(_EDL), "DEAR": Row({"method": "dear"}), "SOAR": Row(_SOAR)},
-    "table5": {
-        "EDL": Row(_EDL),
-        "Reconstruction": Row(_ADRECON | _RAW | _UNWEIGHTED),
-        "with weighting": Row(_ADRECON | _RAW),
-        "with background": Row(_ADRECON | _UNWEIGHTED),
-        "with both": Row(_ADRECON),
-    },
-    "table6": {
-        "EDL": Row(_EDL),
-        "Scene loss": Row(_ADASCLS | {"adascls.guide": False}),
-        "with guide loss": Row(_ADASCLS),
-    },
-}
+__all__ = ["Row", "sweep"]
 
 
 def sweep(study: str, config: ConfigDict, seeds: int, folder: Path) -> None:
@@ -60,23 +27,35 @@ def sweep(study: str, config: ConfigDict, seeds: int, folder: Path) -> None:
     studies = extended(STUDIES, "STUDIES", config)
     if study not in studies:
         raise SoarError(f"There is no study {study!r}. Choose one of {', '.join(studies)}.")
-    if not config.data.test:
+    if not (config.data.test or config.calibration.holdout):
         raise SoarError("A study needs test videos. Set config.data.test.")
+    if config.finetune.baseline:
+        raise SoarError("A study trains a baseline for each seed. Leave config.finetune.baseline unset.")
+    rows = studies[study](config) if callable(studies[study]) else studies[study]
     runs: dict[Path, ConfigDict] = {}
-    members: dict[str, list[Path]] = {name: [] for name in studies[study]}
+    members: dict[str, list[Path]] = {name: [] for name in rows}
+
+    def plan(variant: ConfigDict) -> Path:
+        workdir = folder / _run_name(config, variant) / f"seed-{variant.seed}"
+        if is_finetuning(variant):
+            variant.finetune.baseline = str(plan(baseline_config(variant)))
+        runs[workdir] = variant
+        return workdir
+
     for seed in range(config.seed, config.seed + seeds):
-        for name, row in studies[study].items():
-            variant = _configured(config, name, row, seed)
-            members[name].append(folder / _run_name(config, variant) / f"seed-{seed}")
-            runs[members[name][-1]] = variant
+        for name, row in rows.items():
+            members[name].append(plan(_configured(config, name, row, seed)))
+    for variant in {variant.data.outliers: variant for variant in runs.values()}.values():
+        inputs.list_videos(variant, ["outliers"])  # so that a missing data set stops the study before it starts
 
     for number, (workdir, variant) in enumerate(runs.items(), 1):
         print(f"\nRun {number} of {len(runs)}: {workdir}")
         train_and_evaluate(variant, workdir)
         jax.clear_caches()
     print()
-    rows = {name: [read_result(path, studies[study][name].score) for path in paths] for name, paths in members.items()}
-    compare(rows, folder / "studies" / _safe(study), title=study)
+    results = {name: [read_result(path, rows[name].score) for path in paths] for name, paths in members.items()}
+    figures = exposure_figures(results, {name: runs[paths[0]] for name, paths in members.items()})
+    compare(results, folder / "studies" / safe_name(study), study, figures)
 
 
 def _configured(config: ConfigDict, name: str, row: Row, seed: int) -> ConfigDict:
@@ -84,23 +63,21 @@ def _configured(config: ConfigDict, name: str, row: Row, seed: int) -> ConfigDic
     try:
         for key, value in (row.settings | {"seed": seed}).items():
             override(variant, key, str(value))
-        validate(variant)
-        if row.score and row.score not in extended(SCORES, "SCORES", variant):
-            raise SoarError(f"There is no score {row.score!r}.")
-        if row.score == "mc_dropout" and not variant.model.dropout:
-            raise SoarError("config.model.dropout must be above 0.")
+        scored = copy.deepcopy(variant)
+        scored.calibration.score = row.score or variant.calibration.score
+        validate(scored)
     except SoarError as error:
         raise SoarError(f"The row {name!r}: {error}") from error
-    return variant
+    return variant if variant.data.outliers else baseline_config(variant)
 
 
 def _run_name(base: ConfigDict, variant: ConfigDict) -> str:
+    """Without outliers, the settings of exposure do not matter, and a run's name has none of them."""
+    usual = flatten(base if variant.data.outliers else baseline_config(base)) | {"data.outliers": ""}
     changed = {
-        key: value for key, value in flatten(variant).items() if key not in ("method", "seed") and value != base[key]
+        key: value for key, value in flatten(variant).items() if key not in ("method", "seed") and value != usual[key]
     }
-    name = "-".join([variant.method, *(f"{key}={value}" for key, value in changed.items())])
-    return name if name == _safe(name) and len(name) <= 120 else f"{_safe(name)[:100]}-{fingerprint(name)[:8]}"
-
-
-def _safe(name: str) -> str:
-    return re.sub(r"[^\w.=-]|^\.", "_", name)
+    if "data.outliers" in changed:
+        sources = inputs.sources_of(variant, "outliers")
+        changed["data.outliers"] = "+".join(name.partition("/")[2] or Path(text).name for name, text in sources.items())
+    return safe_name("-".join([variant.method, *(f"{key}={value}" for key, value in changed.items())]))

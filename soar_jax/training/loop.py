@@ -1,13 +1,15 @@
 """Advances a training state to the last step, logging and saving on the way."""
 
 import math
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 
 import jax
 
+from soar_jax import hosts
 from soar_jax.errors import SoarError
-from soar_jax.training.checkpoints import CheckpointWriter
-from soar_jax.training.logs import TrainingLog
+from soar_jax.stopping import deferred_signals
 from soar_jax.training.objective import Metrics
 from soar_jax.training.step import Batch, Learner, TrainState
 
@@ -18,18 +20,30 @@ def run_steps(
     batches: Iterator[Batch],
     steps: range,
     steps_per_epoch: int,
-    checkpoints: CheckpointWriter,
-    log: TrainingLog,
+    save_seconds: float,
+    save: Callable[[int, TrainState], None],
+    log: Callable[[int, dict[str, float]], None],
 ) -> None:
-    """Takes the `steps`, counted from 1, and saves after each epoch."""
-    batch = learner.shard(next(batches))
-    for step in steps:
-        state, metrics = learner.step(state, batch)
-        if step < steps[-1]:
-            batch = learner.shard(next(batches))  # while the devices compute
-        log.write(step, _finite(step, metrics))
-        if step % steps_per_epoch == 0 or step == steps[-1]:
-            checkpoints.save(step, state)
+    """Takes the `steps`, counted from 1. Saves after each epoch, every `save_seconds`, and if any host is signalled."""
+    with deferred_signals() as signals, ThreadPoolExecutor(1) as feeder:
+        upcoming, saved_at = feeder.submit(lambda: learner.shard(next(batches))), time.monotonic()
+        for step in steps:
+            idle_since = time.monotonic()
+            batch = upcoming.result()
+            waited = time.monotonic() - idle_since
+            upcoming = feeder.submit(lambda: learner.shard(next(batches)))  # while the devices compute
+            state, metrics = learner.step(state, batch)
+            values = _finite(step, metrics)
+            news = hosts.gather([max(signals, default=0), time.monotonic() - saved_at > save_seconds, waited])
+            signal, overdue, waited = map(max, zip(*news, strict=True))
+            log(step, values | {"data_wait": waited})
+            if signal or overdue or step % steps_per_epoch == 0 or step == steps[-1]:
+                save(step, state)
+                saved_at = time.monotonic()
+            if signal:
+                signals.insert(0, signal)
+                print(f"Stopping at step {step}")
+                break
 
 
 def _finite(step: int, metrics: Metrics) -> dict[str, float]:
@@ -37,6 +51,6 @@ def _finite(step: int, metrics: Metrics) -> dict[str, float]:
     if broken := [name for name, value in values.items() if not math.isfinite(value) and name != "loss"]:
         raise SoarError(
             f"Training diverged at step {step}: {', '.join(broken)} not finite. Earlier checkpoints are untouched. "
-            "Try a lower config.train.learning_rate in a new --workdir."
+            "Try a lower learning rate in a new --workdir."
         )
     return values

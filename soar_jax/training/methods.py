@@ -7,17 +7,17 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import optax
-from ml_collections import ConfigDict
 
 from soar_jax.errors import SoarError
 from soar_jax.extension import extended
 from soar_jax.losses.dear import calibration_loss, hsic
 from soar_jax.losses.evidential import dirichlet, evidential_loss
+from soar_jax.models.backbones import BACKBONES
 from soar_jax.models.bayesian import BayesianLinear
-from soar_jax.models.debiasing import SPAN, DebiasingBranches
+from soar_jax.models.debiasing import DebiasingBranches
 from soar_jax.models.heads import action_head
 from soar_jax.models.recognizer import Architecture, ModuleMaker
-from soar_jax.models.resnet import BACKBONES
+from soar_jax.settings import Config
 
 Terms = dict[str, tuple[float, jax.Array]]  # by name: the weight, and values whose mean is the term
 
@@ -25,7 +25,7 @@ Terms = dict[str, tuple[float, jax.Array]]  # by name: the weight, and values wh
 class Forward(NamedTuple):
     """What a method's terms can use of one microbatch's known clips."""
 
-    feature_map: jax.Array  # [B, T', H', W', D]
+    feature_map: jax.Array  # [B, T', H', W', D]; as in DEAR, SlowFast's slow path and TPN's third stage
     features: jax.Array  # [B, D], pooled, before dropout
     logits: jax.Array  # [B, C], after dropout
     labels: jax.Array  # [B]
@@ -33,7 +33,7 @@ class Forward(NamedTuple):
     auxiliary: Any  # the method's own module, if it has one
     key: jax.Array
     progress: jax.Array | float  # the share of the epochs that are done
-    config: ConfigDict
+    config: Config
 
 
 @dataclasses.dataclass(frozen=True)
@@ -44,7 +44,6 @@ class Method:
     adversaries: bool = False  # whether config.adrecon and config.adascls apply
     head: ModuleMaker = action_head
     auxiliary: ModuleMaker | None = None  # a module that is trained but not deployed
-    fewest_map_frames: int = 1
 
 
 def softmax_terms(forward: Forward) -> Terms:
@@ -81,12 +80,12 @@ METHODS = {
     "soar": Method(evidential_terms, "uncertainty", evidential=True, adversaries=True),
     "edl": Method(evidential_terms, "uncertainty", evidential=True),
     "softmax": Method(softmax_terms, "max_probability", evidential=False),
-    "dear": Method(dear_terms, "uncertainty", evidential=True, auxiliary=DebiasingBranches, fewest_map_frames=SPAN),
+    "dear": Method(dear_terms, "uncertainty", evidential=True, auxiliary=DebiasingBranches),
     "bnn": Method(bayesian_terms, "bnn_svi", evidential=False, head=BayesianLinear),
 }
 
 
-def method_of(config: ConfigDict) -> Method:
+def method_of(config: Config) -> Method:
     methods = extended(METHODS, "METHODS", config)
     if config.method not in methods:
         raise SoarError(
@@ -96,11 +95,18 @@ def method_of(config: ConfigDict) -> Method:
     return methods[config.method]
 
 
-def uses_scenes(config: ConfigDict) -> bool:
+def uses_scenes(config: Config) -> bool:
     return method_of(config).adversaries and config.adascls.enabled
 
 
-def architecture(config: ConfigDict, classes: int, scenes: int = 0) -> Architecture:
+def score_name(config: Config) -> str:
+    """The score that gets the threshold, and that reports lead with."""
+    return config.calibration.score or method_of(config).score
+
+
+def architecture(config: Config, classes: int, scenes: int = 0) -> Architecture:
     method, spec = method_of(config), BACKBONES[config.model.backbone]
     decoder = method.adversaries and config.adrecon.enabled
-    return Architecture(spec, classes, config.model.frozen_stages, decoder, scenes, method.head, method.auxiliary)
+    return Architecture(
+        spec, classes, config.model.frozen_stages, decoder, scenes, method.head, method.auxiliary, config.model.remat
+    )

@@ -2,7 +2,7 @@
 
 import jax
 import jax.numpy as jnp
-from ml_collections import ConfigDict
+import optax
 
 from soar_jax.losses.background import temporal_median
 from soar_jax.losses.evidential import dirichlet, uncertainty
@@ -12,10 +12,12 @@ from soar_jax.losses.scene import guide_loss, scene_loss
 from soar_jax.models.heads import dropout, pool
 from soar_jax.models.recognizer import Soar
 from soar_jax.models.reversal import reverse_gradient
+from soar_jax.settings import Config
 from soar_jax.training.devices import compute_dtype
 from soar_jax.training.methods import Forward, method_of
 
 Metrics = dict[str, jax.Array]
+_SIDE_WEIGHT = 0.5  # of TPN's auxiliary classifier
 
 
 def objective(
@@ -24,7 +26,7 @@ def objective(
     labels: jax.Array,
     scenes: jax.Array | None,
     key: jax.Array,
-    config: ConfigDict,
+    config: Config,
     outliers: jax.Array | None = None,
     progress: jax.Array | float = 0.0,
 ) -> tuple[jax.Array, Metrics]:
@@ -36,13 +38,17 @@ def objective(
     method, dtype, head = method_of(config), compute_dtype(config), model.recognizer.head
     # Interleaved, so that each device keeps the clips that it has.
     together = jnp.stack([clips] if outliers is None else [clips, outliers], axis=1).astype(dtype)
-    maps = model.recognizer.backbone(together.reshape(-1, *clips.shape[1:]), train=True)
-    dropped = dropout(pool(maps), config.model.dropout, key).reshape(*together.shape[:2], -1)
-    feature_map, features = maps.reshape(*together.shape[:2], *maps.shape[1:])[:, 0], dropped[:, 0]
+    maps = model.recognizer.backbone.maps(together.reshape(-1, *clips.shape[1:]), train=True)
+    dropped = dropout(pool(maps.final), config.model.dropout, key).reshape(*together.shape[:2], -1)
+    feature_map, motion, side = jax.tree.map(lambda x: x.reshape(*together.shape[:2], *x.shape[1:])[:, 0], maps)
+    features = dropped[:, 0]
     logits, own_key = head(features), jax.random.fold_in(key, 1)
-    forward = Forward(feature_map, pool(feature_map), logits, labels, head, model.auxiliary, own_key, progress, config)
+    forward = Forward(motion, pool(feature_map), logits, labels, head, model.auxiliary, own_key, progress, config)
     terms, accuracies = dict(method.terms(forward)), {"accuracy": logits.argmax(-1) == labels}
 
+    if model.side_head is not None:
+        side_logits = model.side_head(dropout(pool(side), config.model.dropout, jax.random.fold_in(key, 2)))
+        terms["side"] = _SIDE_WEIGHT, optax.softmax_cross_entropy_with_integer_labels(side_logits, labels)
     if outliers is not None:
         outlying = head(dropped[:, 1])
         exposure = (

@@ -1,10 +1,29 @@
 """The learning-rate schedule and the Optax update."""
 
+from typing import Any
+
+import jax
 import optax
-from ml_collections import ConfigDict
+
+from soar_jax.settings import Config, is_finetuning
+
+_MOMENTUM = 0.9
+_FINETUNING_DECAY = 5e-4
 
 
-def learning_rate(train: ConfigDict, steps_per_epoch: int) -> optax.Schedule:
+def make_optimizer(config: Config, steps_per_epoch: int) -> tuple[optax.GradientTransformation, optax.Schedule]:
+    """Fine-tuning follows the atypical-video paper, whatever trained the baseline."""
+    train = config.train
+    if is_finetuning(config):
+        schedule = optax.cosine_decay_schedule(config.finetune.learning_rate, config.finetune.epochs * steps_per_epoch)
+        update = _sgd(schedule, _FINETUNING_DECAY)
+    else:
+        schedule = learning_rate(train, steps_per_epoch)
+        update = _OPTIMIZERS[train.optimizer](schedule, weight_decay=train.weight_decay)
+    return optax.chain(optax.clip_by_global_norm(train.clip_norm), update), schedule
+
+
+def learning_rate(train: Config, steps_per_epoch: int) -> optax.Schedule:
     """A tenth as much every `decay_epochs`, or a cosine to zero; either is scaled by a linear warm-up."""
     if train.schedule == "step":
         decay = optax.exponential_decay(train.learning_rate, train.decay_epochs * steps_per_epoch, 0.1, staircase=True)
@@ -14,10 +33,22 @@ def learning_rate(train: ConfigDict, steps_per_epoch: int) -> optax.Schedule:
     return lambda step: decay(step) * warmup(step + 1)
 
 
-def make_optimizer(train: ConfigDict, schedule: optax.Schedule) -> optax.GradientTransformation:
-    clip = optax.clip_by_global_norm(train.clip_norm)
-    if train.optimizer == "adamw":
-        return optax.chain(clip, optax.adamw(schedule, weight_decay=train.weight_decay))
-    # As in PyTorch's SGD, the decay joins the clipped gradient and reaches every parameter.
-    decay = optax.add_decayed_weights(train.weight_decay)
-    return optax.chain(clip, decay, optax.sgd(schedule, momentum=0.9, nesterov=True))
+def _sgd(schedule: optax.Schedule, weight_decay: float) -> optax.GradientTransformation:
+    """As in PyTorch, the decay joins the clipped gradient and reaches every parameter."""
+    return optax.chain(optax.add_decayed_weights(weight_decay), optax.sgd(schedule, _MOMENTUM, nesterov=True))
+
+
+def _tsm_sgd(schedule: optax.Schedule, weight_decay: float) -> optax.GradientTransformation:
+    """Plain momentum. Only kernels decay, and the classifier learns 5 times as fast, and its bias 10 times."""
+
+    def boost(path: Any, update: jax.Array) -> jax.Array:
+        return update * ((5 if update.ndim > 1 else 10) if "['head']" in jax.tree_util.keystr(path) else 1)
+
+    return optax.chain(
+        optax.add_decayed_weights(weight_decay, mask=lambda params: jax.tree.map(lambda x: x.ndim > 1, params)),
+        optax.sgd(schedule, _MOMENTUM),
+        optax.stateless(lambda updates, _: jax.tree.map_with_path(boost, updates)),
+    )
+
+
+_OPTIMIZERS: dict[str, Any] = {"sgd": _sgd, "tsm_sgd": _tsm_sgd, "adamw": optax.adamw}

@@ -6,8 +6,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from soar_jax.data.canvas import RawClip
 from soar_jax.data.colour import to_rgb
+from soar_jax.data.raw import RawClip
 
 MEAN = np.array([123.675, 116.28, 103.53], np.float32)
 STD = np.array([58.395, 57.12, 57.375], np.float32)
@@ -15,9 +15,17 @@ STD = np.array([58.395, 57.12, 57.375], np.float32)
 
 def preprocess(raw: RawClip, size: int) -> jax.Array:
     """A batch of raw clips to float32 [B, T, size, size, 3], normalised with ImageNet's mean and deviation."""
-    clips = (jax.vmap(functools.partial(_rgb, size=size))(raw) - MEAN) / STD
     # Without the barrier, XLA repeats the colour conversion inside every consumer of the clips.
-    return jax.lax.optimization_barrier(clips)
+    return jax.lax.optimization_barrier(normalised(rgb_clips(raw, size)))
+
+
+def rgb_clips(raw: RawClip, size: int) -> jax.Array:
+    """The same from 0 to 255."""
+    return jax.vmap(functools.partial(_rgb, size=size))(raw)
+
+
+def normalised(clips: jax.Array) -> jax.Array:
+    return (clips - MEAN) / STD
 
 
 def _rgb(raw: RawClip, size: int) -> jax.Array:

@@ -2,25 +2,31 @@
 
 import functools
 import warnings
+from collections.abc import Callable
 
 import jax
 import numpy as np
 import scipy.special
 from flax import nnx
-from jax.sharding import Mesh
 from ml_collections import ConfigDict
 
-from soar_jax.data.canvas import RawClip
-from soar_jax.data.sampling import scene_view
+from soar_jax import hosts
+from soar_jax.data.footage import Footage
+from soar_jax.data.raw import RawClip
+from soar_jax.data.sampling import View, scene_view
 from soar_jax.data.verification import VideoSet
 from soar_jax.data.video import Video
 from soar_jax.errors import SoarError
-from soar_jax.evaluation.inference import Inference
+from soar_jax.evaluation.forward import CompiledNetwork
+from soar_jax.evaluation.passes import run_pass
 from soar_jax.losses.background import still_background
+from soar_jax.models.backbones import IMAGE_RESNETS
+from soar_jax.models.heads import pool
 from soar_jax.models.pretrained import assign, translate
 from soar_jax.models.recognizer import Recognizer
-from soar_jax.models.resnet import IMAGE_RESNETS
-from soar_jax.storage import Arrays, cache_dir, cached_arrays, fingerprint
+from soar_jax.models.resnet import Backbone
+from soar_jax.storage import AnyPath, Arrays, cache_dir, fingerprint, is_saved, read_arrays, save_arrays
+from soar_jax.training.devices import data_mesh
 from soar_jax.training.methods import uses_scenes
 from soar_jax.training.preprocess import preprocess
 from soar_jax.weights import read_weights
@@ -33,70 +39,91 @@ _PLACES = 365
 class SceneNetwork:
     """A Places365 classifier, or an ImageNet trunk for clustering; either may be a ResNet-18 or a ResNet-50."""
 
-    def __init__(self, config: ConfigDict, mesh: Mesh) -> None:
-        self._scenes, self._workers, self._mesh = config.scenes, config.data.workers, mesh
-        weights, classifier = read_weights(config.scenes.weights, "scenes.weights"), config.scenes.source == "places365"
+    def __init__(self, config: ConfigDict, folder: Workdir) -> None:
+        self._scenes, self._workers, self._folder = config.scenes, config.data.workers, folder
+        self.weights = weights = read_weights(config.scenes.weights, "scenes.weights", folder.weights)
+        self._classifier = config.scenes.source == "places365"
         spec = IMAGE_RESNETS["resnet50" if any(".conv3." in key for key in weights.state_dict) else "resnet18"]
         self._model = nnx.eval_shape(lambda: Recognizer(spec, _PLACES, rngs=nnx.Rngs(0)))
-        assign(self._model, translate(weights.state_dict, self._model, classifier=classifier, origin=weights.origin))
-        if not classifier:
-            assign(self._model.head, {("kernel",): np.zeros((spec.features, _PLACES)), ("bias",): np.zeros(_PLACES)})
-        self.identity = fingerprint(weights.digest, config.scenes.source, config.scenes.frames)
+        assign(
+            self._model, translate(weights.state_dict, self._model, classifier=self._classifier, origin=weights.origin)
+        )
+        self.identity = fingerprint(_RECIPE, weights.digest, config.scenes.source, config.scenes.frames)
 
-    def embed(self, videos: VideoSet, name: str) -> Arrays:
-        """`features` [videos, D] and `logits`, NaN for an unreadable video. They are cached for all runs."""
+    def save_features(self, name: str, identity: str, videos: Callable[[], VideoSet]) -> None:
+        """Makes outputs/scenes/NAME.npz, unless the one there is for this `identity`. Runs share what they compute."""
+        path, key = self._path(name), fingerprint(self.identity, identity)
+        if hosts.on_leader(lambda: is_saved(path, key)):
+            return
+        found = videos()
+        cached = cache_dir("scenes") / f"{(content := fingerprint(self.identity, found.fingerprint))}.npz"
 
-        def compute() -> Arrays:
-            views = functools.partial(scene_view, frames=self._scenes.frames)
-            outputs = self._infer(videos, lambda footage: [views(footage)], 1, f"Scenes of {name}")
-            return {output: values[:, 0] for output, values in outputs.items()}
+        def finish(rows: np.ndarray, outputs: Arrays) -> None:
+            whole = {output: np.full((len(found.videos), v.shape[2]), np.nan, v.dtype) for output, v in outputs.items()}
+            for output, values in outputs.items():
+                whole[output][rows] = values[:, 0]
+            save_arrays(cached, whole, content)
 
-        key = fingerprint(_RECIPE, self.identity, videos.fingerprint)
-        return cached_arrays(cache_dir("scenes") / f"{key}.npz", key, compute)
+        def choose(footage: Footage) -> list[View]:
+            return [scene_view(footage, self._scenes.frames)]
 
-    def labels(self, train: VideoSet, workdir: Workdir) -> np.ndarray:
+        if not hosts.on_leader(lambda: is_saved(cached, content)):
+            scratch = self._folder.outputs / "pieces" / "scenes" / name
+            run_pass(self._network, found, choose, scratch, content, self._workers, f"Scenes of {name}", finish)
+        hosts.on_leader(lambda: save_arrays(path, read_arrays(cached), key))
+
+    def features(self, name: str, rows: np.ndarray) -> np.ndarray:
+        return read_arrays(self._path(name))["features"][rows]
+
+    def labels(self, train: VideoSet, identity: str, baseline: Workdir | None = None) -> np.ndarray:
         """Soft labels [videos, N], uniform for an unreadable video.
 
-        A run keeps the labels that it started with, because clustering again could renumber the scenes under its scene
-        head. Resuming makes sure that the videos are still the same.
+        A run keeps the labels that it, or its `baseline`, started with, because clustering again could renumber the
+        scenes under its scene head.
         """
+        key = fingerprint(self.identity, identity, self._scenes.clusters)
+        path = baseline.scenes if baseline and is_saved(baseline.scenes, key) else self._folder.scenes
 
-        def compute() -> Arrays:
-            outputs = self.embed(train, "train")
+        def label() -> None:
+            outputs = read_arrays(self._path("train"))
             seen = ~np.isnan(outputs["features"][:, 0])
-            if self._scenes.source == "places365":
+            if self._classifier:
                 found = scipy.special.softmax(outputs["logits"][seen], axis=-1)
             else:
                 found = one_hot(_cluster(outputs["features"][seen], self._scenes.clusters))
             labels = np.full((len(seen), found.shape[1]), 1 / found.shape[1], np.float32)
             labels[seen] = found
-            return {"ids": np.array([video.id for video in train.videos]), "labels": labels}
+            save_arrays(path, {"ids": np.array([video.id for video in train.videos]), "labels": labels}, key)
 
-        key = fingerprint(self.identity, train.listing, self._scenes.clusters)
-        return cached_arrays(workdir.scenes, key, compute)["labels"]
+        if not hosts.on_leader(lambda: is_saved(path, key)):
+            self.save_features("train", identity, lambda: train)
+            hosts.on_leader(label)
+        return read_arrays(path)["labels"]
+
+    def _path(self, name: str) -> AnyPath:
+        return self._folder.outputs / "scenes" / f"{name}.npz"
 
     @functools.cached_property
-    def _infer(self) -> Inference:
-        graph, variables = nnx.split(self._model)
-
-        def forward(variables: nnx.State, raw: RawClip) -> dict[str, jax.Array]:
-            clips = preprocess(raw, 224)
-            if self._scenes.source == "clusters":
-                clips = still_background(clips)[:, None]
+    def _network(self) -> CompiledNetwork:
+        def classify(model: Recognizer, raw: RawClip) -> dict[str, jax.Array]:
             # The head is linear, so pooling over frames also averages the frames' logits.
-            logits, features = nnx.merge(graph, variables)(clips)
-            return {"logits": logits, "features": features}
+            return dict(zip(("logits", "features"), model(preprocess(raw, 224)), strict=True))
 
-        return Inference(forward, variables, self._mesh, self._workers)
+        def describe(backbone: Backbone, raw: RawClip) -> dict[str, jax.Array]:
+            return {"features": pool(backbone(still_background(preprocess(raw, 224))[:, None], train=False))}
+
+        if self._classifier:
+            return CompiledNetwork(self._model, classify, data_mesh(), self._scenes.frames * 224**2)
+        return CompiledNetwork(self._model.backbone, describe, data_mesh(), 224**2)
 
 
-def scene_network(config: ConfigDict, mesh: Mesh, training: bool) -> SceneNetwork | None:
+def scene_network(config: ConfigDict, folder: Workdir, training: bool) -> SceneNetwork | None:
     """The network, if AdaScls or the analysis of scene bias needs it."""
-    analysed = config.test.scene_bias and config.data.test and config.scenes.weights
+    analysed = config.test.scene_bias and (config.data.test or config.calibration.holdout) and config.scenes.weights
     if config.scenes.source == "given" or not (analysed or (training and uses_scenes(config))):
         return None
     try:
-        return SceneNetwork(config, mesh)
+        return SceneNetwork(config, folder)
     except SoarError as error:
         if training and uses_scenes(config):
             raise

@@ -9,20 +9,20 @@ import numpy as np
 import optax
 from flax import nnx
 from jax.sharding import Mesh
-from ml_collections import ConfigDict
 
-from soar_jax.config import microbatch_size
-from soar_jax.data.canvas import RawClip
+from soar_jax.data.raw import RawClip
 from soar_jax.models.pretrained import VariablePath, assign
 from soar_jax.models.recognizer import Architecture, Soar
+from soar_jax.settings import Config, epochs, microbatch_size
 from soar_jax.training.devices import replicated, split_along
 from soar_jax.training.objective import Metrics, objective
-from soar_jax.training.optimizer import learning_rate, make_optimizer
+from soar_jax.training.optimizer import make_optimizer
 from soar_jax.training.preprocess import preprocess
 
 
 class TrainState(NamedTuple):
     step: jax.Array
+    key: jax.Array  # the data of the dropout key, which is no constant so that all seeds share one compiled step
     params: nnx.State  # what the optimiser updates
     rest: nnx.State  # batch statistics and frozen weights
     optimizer: Any
@@ -38,11 +38,10 @@ class Batch(NamedTuple):
 class Learner:
     """Creates and advances a `TrainState` that is replicated over the mesh."""
 
-    def __init__(self, config: ConfigDict, architecture: Architecture, steps_per_epoch: int, mesh: Mesh) -> None:
+    def __init__(self, config: Config, architecture: Architecture, steps_per_epoch: int, mesh: Mesh) -> None:
         self._config, self._architecture, self._mesh = config, architecture, mesh
         self._steps_per_epoch = steps_per_epoch
-        self._schedule = learning_rate(config.train, steps_per_epoch)
-        self._optimizer = make_optimizer(config.train, self._schedule)
+        self._optimizer, self._schedule = make_optimizer(config, steps_per_epoch)
         self._graph = nnx.graphdef(nnx.eval_shape(lambda: Soar(architecture, rngs=nnx.Rngs(0))))
         # Run once, so not worth the seconds that optimising it would take.
         unoptimised = {"xla_backend_optimization_level": 0}
@@ -50,30 +49,38 @@ class Learner:
         self.step = jax.jit(self._step, donate_argnums=0, out_shardings=replicated(mesh))
 
     def initial_state(self, pretrained: Mapping[VariablePath, np.ndarray]) -> TrainState:
-        """Random weights from the seed, except for the recogniser's variables in `pretrained`."""
+        """Random weights from the seed, except for the variables in `pretrained`."""
         return self._create(self._config.seed, dict(pretrained))
 
     def abstract_state(self) -> TrainState:
-        """Shapes, types and shardings, for restoring into."""
+        """Shapes and types, for restoring into."""
         return self._create.eval_shape(0, {})
 
+    def place(self, state: TrainState) -> TrainState:
+        """Sends a state of which every host has a copy to the devices."""
+        return jax.tree.map(lambda x: jax.make_array_from_process_local_data(replicated(self._mesh), x), state)
+
     def shard(self, batch: Batch) -> Batch:
-        """Sends a host batch [B, ...] to the devices as microbatches [A, B / A, ...], each split over the mesh."""
-        size = microbatch_size(self._config)
-        batch = jax.tree.map(lambda x: x.reshape(-1, size, *x.shape[1:]), batch)
-        return jax.device_put(batch, split_along(self._mesh, axis=1))
+        """Sends this host's share of a batch to the devices as microbatches [A, B / A, ...], split over the mesh."""
+        size, sharding = microbatch_size(self._config) // jax.process_count(), split_along(self._mesh, axis=1)
+        return jax.tree.map(
+            lambda x: jax.make_array_from_process_local_data(sharding, x.reshape(-1, size, *x.shape[1:])), batch
+        )
 
     def _new_state(self, seed: jax.Array, pretrained: dict[VariablePath, np.ndarray]) -> TrainState:
-        model = Soar(self._architecture, rngs=nnx.Rngs(_keys(seed)[0]))
-        assign(model.recognizer, pretrained)
+        weights_key, dropout_key = jax.random.split(jax.random.key(seed))
+        model = Soar(self._architecture, rngs=nnx.Rngs(weights_key))
+        assign(model, pretrained)
         params, rest = nnx.state(model, model.is_trainable, ...)
-        return TrainState(jnp.zeros((), jnp.int32), params, rest, self._optimizer.init(params))
+        return TrainState(
+            jnp.zeros((), jnp.int32), jax.random.key_data(dropout_key), params, rest, self._optimizer.init(params)
+        )
 
     def _step(self, state: TrainState, batch: Batch) -> tuple[TrainState, Metrics]:
         count = len(batch.labels)
-        keys = jax.random.split(jax.random.fold_in(_keys(self._config.seed)[1], state.step), count)
+        keys = jax.random.split(jax.random.fold_in(jax.random.wrap_key_data(state.key), state.step), count)
         differentiate = jax.grad(self._loss, has_aux=True)
-        progress = state.step // self._steps_per_epoch / self._config.train.epochs
+        progress = state.step // self._steps_per_epoch / epochs(self._config)
 
         def accumulate(carry: tuple[Any, nnx.State], inputs: tuple[Batch, jax.Array]) -> tuple[Any, Metrics]:
             total, rest = carry
@@ -85,7 +92,8 @@ class Learner:
         updates, optimizer = self._optimizer.update(gradient, state.optimizer, state.params)
         metrics = jax.tree.map(jnp.mean, metrics)
         metrics |= {"gradient_norm": optax.tree.norm(gradient), "learning_rate": self._schedule(state.step)}
-        return TrainState(state.step + 1, optax.apply_updates(state.params, updates), rest, optimizer), metrics
+        params = optax.apply_updates(state.params, updates)
+        return TrainState(state.step + 1, state.key, params, rest, optimizer), metrics
 
     def _loss(
         self, params: nnx.State, rest: nnx.State, batch: Batch, key: jax.Array, progress: jax.Array
@@ -95,8 +103,3 @@ class Learner:
         outliers = batch.outliers and preprocess(batch.outliers, self._config.clip.size)
         loss, metrics = objective(model, clips, batch.labels, batch.scenes, key, self._config, outliers, progress)
         return loss, (nnx.state(model, model.is_trainable, ...)[1], metrics)
-
-
-def _keys(seed: int | jax.Array) -> jax.Array:
-    """One key for the initial weights and one for dropout."""
-    return jax.random.split(jax.random.key(seed))

@@ -10,146 +10,172 @@ from typing import Any
 
 import jax
 import numpy as np
-from flax import nnx
-from jax.sharding import Mesh
 from ml_collections import ConfigDict
 
-from soar_jax.data import inputs
-from soar_jax.data.classes import class_names, class_numbers
-from soar_jax.data.loader import training_batches
-from soar_jax.data.verification import VideoSet
+from soar_jax import hosts
+from soar_jax.data.classes import class_numbers
+from soar_jax.data.inputs import make_sources_absolute
+from soar_jax.data.loader import known_batches, outlier_batches
 from soar_jax.errors import SoarError
 from soar_jax.evaluation.evaluate import evaluate_sets
-from soar_jax.models.pretrained import VariablePath, translate
-from soar_jax.models.recognizer import Recognizer
-from soar_jax.models.resnet import BACKBONES
+from soar_jax.prediction.stored import withdraw_model
+from soar_jax.settings import epochs, is_finetuning
 from soar_jax.storage import write_json
 from soar_jax.training import checkpoints, devices
+from soar_jax.training.finetuning import baseline_config, starting_values
 from soar_jax.training.logs import TrainingLog
 from soar_jax.training.loop import run_steps
 from soar_jax.training.methods import architecture, uses_scenes
-from soar_jax.training.scenes import given_scenes, scene_network
-from soar_jax.training.step import Batch, Learner
+from soar_jax.training.preparation import Inputs, backbone_values, read_inputs
+from soar_jax.training.scenes import given_scenes
+from soar_jax.training.step import Batch, Learner, TrainState
 from soar_jax.training.validation import validate
-from soar_jax.weights import read_weights
-from soar_jax.workdir import Run, Workdir
-
-Pretrained = dict[VariablePath, np.ndarray]
+from soar_jax.weights import keep_weights
+from soar_jax.workdir import Workdir
 
 
 def train_and_evaluate(config: ConfigDict, workdir: str | Path) -> dict[str, Any] | None:
     """Trains, or resumes, in `workdir`. Returns the content of metrics.json, or None without test videos."""
-    config, folder, mesh = copy.deepcopy(config), Workdir(workdir), devices.data_mesh()
-    validate(config)
-    devices.check_mesh(mesh, config)
-    inputs.make_sources_absolute(config)
-    if folder.record.exists() and checkpoints.latest_step(folder.checkpoints):
-        folder.check_settings(config)
-
-    listed = inputs.list_videos(config)
-    classes = class_names(listed["train"])
-    inputs.check_classes(listed, classes)
-    pretrained, digests = _pretrained(config)
-    network = scene_network(config, mesh, training=True)
-    labeller = network if uses_scenes(config) else None
-    if labeller:
-        digests["scenes.weights"] = labeller.identity
-    scenes = given_scenes(listed["train"]) if uses_scenes(config) and not labeller else None
-    tested = inputs.verify_sets(listed, config)
-    trained: dict[str, VideoSet] = {name: tested.pop(name) for name in ("train", "outliers") if name in tested}
-    run = Run(config, classes, digests | {f"data.{name}": videos.listing for name, videos in trained.items()})
-
+    config, folder = _checked(config, workdir)
+    devices.check_mesh(devices.data_mesh(), config)
+    if is_finetuning(config) and not config.finetune.baseline:
+        if not hosts.on_leader(lambda: checkpoints.latest_step(folder.checkpoints)):
+            read_inputs(config, folder)  # so that faulty outliers are found before the baseline's long training
+            train_and_evaluate(baseline_config(config), folder.baseline)
+        config.finetune.baseline = str(folder.baseline)
+    inputs = read_inputs(config, folder)
     with folder.claim():
-        _start_or_resume(run, trained, folder)
+        first = hosts.on_leader(lambda: _start_or_resume(inputs, folder))
         print(f"Work directory: {folder.path}")
-        try:
-            if labeller:
-                scenes = labeller.labels(trained["train"], folder)
-            _train(run, trained, scenes, pretrained, mesh, folder)
-        finally:
-            _record_unreadable(trained, folder)
-        if not tested:
-            print("Nothing to evaluate: config.data.test is not set.")
-            return None
-        return evaluate_sets(run, lambda: trained["train"], tested, network, mesh, folder)
+        _train(inputs, first, folder)
+        return evaluate_sets(inputs.run, lambda: inputs.parts, inputs.tested, inputs.network, folder, deploy=True)
 
 
-def _pretrained(config: ConfigDict) -> tuple[Pretrained, dict[str, str]]:
-    """The backbone's starting values, and their digest by config key."""
-    if not config.model.weights:
-        return {}, {"model.weights": "none"}
-    weights = read_weights(config.model.weights, "model.weights")
-    model = nnx.eval_shape(lambda: Recognizer(BACKBONES[config.model.backbone], 1, rngs=nnx.Rngs(0)))
-    values = translate(weights.state_dict, model, classifier=False, origin=weights.origin)
-    return values, {"model.weights": weights.digest}
+def prepare(config: ConfigDict, workdir: str | Path) -> None:
+    """Does all that comes before the first step and needs no trained weights, and keeps it in `workdir`."""
+    config, folder = _checked(config, workdir)
+    if is_finetuning(config) and not config.finetune.baseline:
+        read_inputs(config, folder)
+        return prepare(baseline_config(config), folder.baseline)
+    inputs = read_inputs(config, folder)
+    with folder.claim():
+        hosts.on_leader(lambda: _start_or_resume(inputs, folder))
+        for weights in filter(None, (inputs.weights, inputs.network and inputs.network.weights)):
+            hosts.on_leader(lambda weights=weights: keep_weights(weights, folder.weights))  # type: ignore[misc]
+        _scene_labels(inputs, folder)
+        if inputs.network and config.test.scene_bias:
+            for name, videos in (inputs.parts | inputs.tested).items():
+                identity = videos.fingerprint if name in inputs.tested else inputs.run.parts[name]
+                if name != "calibration":
+                    inputs.network.save_features(name, identity, lambda videos=videos: videos)  # type: ignore[misc]
+    print(f"Prepared {folder.path}. Train there with the same config.")
+    return None
 
 
-def _steps_per_epoch(run: Run, train: VideoSet) -> int:
-    return math.ceil(len(train.videos) / run.config.train.batch_size)
+def _checked(config: ConfigDict, workdir: str | Path) -> tuple[ConfigDict, Workdir]:
+    config, folder = copy.deepcopy(config), Workdir(workdir)
+    validate(config)
+    make_sources_absolute(config)
+    if config.finetune.baseline:
+        config.finetune.baseline = str(Workdir(config.finetune.baseline).path)
+    hosts.check_shared(folder.path)
+    return config, folder
 
 
-def _start_or_resume(run: Run, sets: dict[str, VideoSet], folder: Workdir) -> None:
-    saved_step = checkpoints.latest_step(folder.checkpoints)
-    if saved_step:
+def _start_or_resume(inputs: Inputs, folder: Workdir) -> int:
+    """Returns the number of steps that are done."""
+    run = inputs.run
+    if checkpoints.latest_step(folder.checkpoints):
         folder.check_settings(run.config)
-        folder.check_inputs(run, sets)
-        if run.config.train.epochs < (done := math.ceil(saved_step / _steps_per_epoch(run, sets["train"]))):
-            raise SoarError(
-                f"This run has done {done} epochs already. Raise config.train.epochs, or pass a new --workdir."
-            )
+        folder.check_inputs(run, inputs.sources)
+    step = checkpoints.newest_sound_step(folder.checkpoints)
+    if epochs(run.config) < (done := math.ceil(step / inputs.steps_per_epoch)):
+        section = "finetune" if is_finetuning(run.config) else "train"
+        raise SoarError(
+            f"This run has done {done} epochs already. Raise config.{section}.epochs, or pass a new --workdir."
+        )
     folder.write(run)
-    if not saved_step:
-        folder.start(sets)
+    if not step:
+        folder.start(inputs.sources, inputs.tested)
+    return step
 
 
-def _record_unreadable(sets: dict[str, VideoSet], folder: Workdir) -> None:
-    """Adds to what earlier attempts found, since the weights have gone without those videos too."""
-    found = json.loads(folder.unreadable.read_text()) if folder.unreadable.exists() else {}
-    for name, videos in sets.items():
-        if reasons := found.get(name, {}) | videos.faults.by_id():
-            found[name] = reasons
-            print(f"{len(reasons)} unreadable video(s) of {name} were replaced by others; see {folder.unreadable}")
-    if found:
-        write_json(folder.unreadable, found)
+def _scene_labels(inputs: Inputs, folder: Workdir) -> np.ndarray | None:
+    config, train = inputs.run.config, inputs.parts["train"]
+    if not uses_scenes(config):
+        return None
+    if inputs.network is None:
+        return given_scenes(train.videos)
+    baseline = Workdir(config.finetune.baseline) if is_finetuning(config) else None
+    return inputs.network.labels(train, inputs.run.parts["train"], baseline)
 
 
-def _train(
-    run: Run, sets: dict[str, VideoSet], scenes: np.ndarray | None, pretrained: Pretrained, mesh: Mesh, folder: Workdir
-) -> None:
-    config, train = run.config, sets["train"]
-    steps_per_epoch = _steps_per_epoch(run, train)
-    first, last = checkpoints.latest_step(folder.checkpoints) or 0, config.train.epochs * steps_per_epoch
+def _train(inputs: Inputs, first: int, folder: Workdir) -> None:
+    config, classes, mesh = inputs.run.config, inputs.run.classes, devices.data_mesh()
+    last = epochs(config) * inputs.steps_per_epoch
     if first:
         print(f"Resuming from step {first}")
     if first == last:
         return
+    scenes = _scene_labels(inputs, folder)
     print(
-        f"Training {config.method} ({config.model.backbone}) on {len(train.videos)} videos of {len(run.classes)} "
-        f"classes, on {mesh.size} {jax.default_backend()} device(s) in {devices.compute_dtype(config)}"
+        f"{'Fine-tuning' if is_finetuning(config) else 'Training'} {config.method} ({config.model.backbone}) on "
+        f"{len(inputs.parts['train'].videos)} videos of {len(classes)} classes, on {mesh.size} "
+        f"{jax.default_backend()} device(s) in {devices.compute_dtype(config)}"
     )
-    for result in (folder.metrics, folder.report):  # they describe weights that are about to be replaced
-        result.unlink(missing_ok=True)
-    shape = architecture(config, len(run.classes), 0 if scenes is None else scenes.shape[1])
-    learner = Learner(config, shape, steps_per_epoch, mesh)
-    if first:
-        state = checkpoints.restore_state(folder.checkpoints, first, learner.abstract_state())
-    else:
-        state = learner.initial_state(pretrained)
-    with (
-        contextlib.closing(_batches(run, sets, scenes, first)) as batches,
-        checkpoints.CheckpointWriter(folder.checkpoints) as writer,
-        TrainingLog(folder, first, last, config.train.batch_size) as log,
-    ):
-        run_steps(learner, state, batches, range(first + 1, last + 1), steps_per_epoch, writer, log)
+    shape = architecture(config, len(classes), 0 if scenes is None else scenes.shape[1])
+    learner = Learner(config, shape, inputs.steps_per_epoch, mesh)
+    with contextlib.ExitStack() as running:
+        if hosts.is_leader():
+            # They describe weights that are about to be replaced.
+            for result in (folder.metrics, folder.report):
+                result.unlink(missing_ok=True)
+            withdraw_model(folder.model)
+            writer = running.enter_context(checkpoints.CheckpointWriter(folder.checkpoints))
+            log = running.enter_context(TrainingLog(folder, first, last, config.train.batch_size, config.train.profile))
+
+        def save(step: int, state: TrainState) -> None:
+            _record_unreadable(inputs, folder)
+            if hosts.is_leader():
+                log.upload()
+                writer.save(step, state)
+
+        batches = running.enter_context(contextlib.closing(_batches(inputs, scenes, first)))
+        steps, seconds = range(first + 1, last + 1), 60 * config.train.checkpoint_minutes
+        write = log.write if hosts.is_leader() else lambda *_: None
+        state = _first_state(inputs, learner, first, folder)
+        run_steps(learner, state, batches, steps, inputs.steps_per_epoch, seconds, save, write)
+    hosts.gather(None)  # the last checkpoint is whole before any host reads it
+    if folder.unreadable.exists():
+        print(f"Unreadable training videos were replaced by others; see {folder.unreadable}")
 
 
-def _batches(
-    run: Run, sets: dict[str, VideoSet], scenes: np.ndarray | None, first: int
-) -> Generator[Batch, None, None]:
-    labels = np.array(class_numbers([video.label for video in sets["train"].videos], run.classes), np.int32)
-    known = training_batches(sets["train"], run.config, first)
-    outlying = training_batches(sets["outliers"], run.config, first, stream=1) if "outliers" in sets else None
-    with contextlib.closing(known), contextlib.closing(outlying) if outlying else contextlib.nullcontext():
+def _first_state(inputs: Inputs, learner: Learner, step: int, folder: Workdir) -> TrainState:
+    config = inputs.run.config
+    if step:
+        return learner.place(checkpoints.restore_state(folder.checkpoints, step, learner.abstract_state()))
+    if is_finetuning(config):
+        return learner.initial_state(starting_values(Workdir(config.finetune.baseline)))
+    return learner.initial_state(backbone_values(inputs.weights, config) if inputs.weights else {})
+
+
+def _batches(inputs: Inputs, scenes: np.ndarray | None, first: int) -> Generator[Batch, None, None]:
+    config, train, outliers = inputs.run.config, inputs.parts["train"], list(inputs.outliers.values())
+    labels = np.array(class_numbers([video.label for video in train.videos], inputs.run.classes), np.int32)
+    known, outlying = known_batches(train, config, first), outlier_batches(outliers, config, first)
+    with contextlib.closing(known), contextlib.closing(outlying):
         for clips, rows in known:
-            outliers = next(outlying)[0] if outlying else None
-            yield Batch(clips, labels[rows], None if scenes is None else scenes[rows], outliers)
+            yield Batch(
+                clips, labels[rows], None if scenes is None else scenes[rows], next(outlying) if outliers else None
+            )
+
+
+def _record_unreadable(inputs: Inputs, folder: Workdir) -> None:
+    """Adds to what earlier attempts found, since the weights have gone without those videos too."""
+    sets = {"train": inputs.parts["train"]} | inputs.outliers
+    for videos in sets.values():
+        videos.faults.share()
+    found = {name: reasons for name, videos in sets.items() if (reasons := videos.faults.by_id())}
+    if found and hosts.is_leader():
+        earlier = json.loads(folder.unreadable.read_text()) if folder.unreadable.exists() else {}
+        write_json(folder.unreadable, earlier | {name: earlier.get(name, {}) | found[name] for name in found})

@@ -1,0 +1,116 @@
+"""Times our training step and our inference, from raw clips, with nothing but JAX, Flax and Optax."""
+
+import json
+import sys
+import types
+from pathlib import Path
+from typing import Any
+
+sys.path.insert(0, str(Path(__file__).parents[1]))  # the package need not be installed
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import nnx
+from timing import CLASSES, SCENES, Case, measure, read_case
+
+from soar_jax.data.colour import Colours, colour_matrix
+from soar_jax.data.raw import RawClip, canvas_side
+from soar_jax.evaluation.forward import recognition
+from soar_jax.models.recognizer import Soar
+from soar_jax.settings import SETTINGS
+from soar_jax.training import devices
+from soar_jax.training.methods import architecture, uses_scenes
+from soar_jax.training.preprocess import preprocess
+from soar_jax.training.step import Batch, Learner
+
+
+def make_config(case: Case) -> Any:
+    """The paper's settings, without the dropout that would keep the two losses apart."""
+    changes = {"method": case.method, "model.backbone": case.backbone, "model.dropout": 0.0}
+    changes |= {
+        "clip.frames": case.frames,
+        "clip.size": case.size,
+        "clip.short_side": case.size,
+        "train.batch_size": case.clips,
+    }
+    changes |= {"model.precision": "bfloat16" if "bfloat16" in case.setting else "float32"}
+    config = types.SimpleNamespace()
+    for key, (default, _) in SETTINGS.items():
+        section, _, name = key.rpartition(".")
+        owner = vars(config).setdefault(section, types.SimpleNamespace()) if section else config
+        setattr(owner, name, changes.get(key, default))
+    return config
+
+
+def random_batch(case: Case) -> Batch:
+    rng, side, count = np.random.default_rng(0), canvas_side(case.size), case.clips
+    clips = RawClip(
+        rng.integers(256, size=(count, case.frames, side, side), dtype=np.uint8),
+        rng.integers(96, 160, size=(count, case.frames, 2, side // 2, side // 2), dtype=np.uint8),
+        np.tile(colour_matrix(Colours(1, False)), (count, 1, 1)),
+        np.tile(np.array([1.5, case.size + 1.5], np.float32), (count, 2, 1)),
+        np.full((count, 2), side, np.float32),
+    )
+    labels = rng.integers(CLASSES, size=count, dtype=np.int32)
+    return Batch(clips, labels, rng.dirichlet(np.ones(SCENES), count).astype(np.float32))
+
+
+def random_weights(model: Soar) -> dict[tuple[Any, ...], np.ndarray]:
+    rng, weights = np.random.default_rng(0), {}
+    for path, variable in nnx.to_flat_state(nnx.state(model)):
+        shape = variable.shape
+        spread = (shape[0] if path[0] == "decoder" else np.prod(shape[:-1])) ** -0.5 if len(shape) > 1 else 0.1
+        weights[path] = np.float32(spread) * rng.standard_normal(shape, np.float32) + (path[-1] in ("scale", "var"))
+    return weights
+
+
+def time_matmul() -> dict[str, Any]:
+    side, dtype = (2048, jnp.float32) if jax.default_backend() == "cpu" else (8192, jnp.bfloat16)
+    matrix, product = jnp.ones((side, side), dtype), jax.jit(jnp.matmul)
+    return measure(lambda: float(product(matrix, matrix).block_until_ready().size)) | {"flops": 2 * side**3}
+
+
+def time_network(case: Case) -> dict[str, Any]:
+    config, batch = make_config(case), random_batch(case)
+    shape = architecture(config, CLASSES, SCENES * uses_scenes(config))
+    model = nnx.eval_shape(lambda: Soar(shape, rngs=nnx.Rngs(0)))
+    weights, prepare = random_weights(model), jax.jit(lambda raw: preprocess(raw, case.size))
+    np.savez(
+        Path(case.folder, "weights.npz"), allow_pickle=False, **{".".join(map(str, k)): weights[k] for k in weights}
+    )
+    np.savez(Path(case.folder, "inputs.npz"), clips=prepare(batch.clips), labels=batch.labels, scenes=batch.scenes)
+    mesh = jax.sharding.Mesh(np.array(jax.devices()[:1]), ("data",))
+    if case.task == "train":
+        learner = Learner(config, shape, 100, mesh)
+        state = jax.block_until_ready(learner.initial_state(weights))
+        weights.clear()
+
+        def run() -> float:
+            nonlocal state
+            state, metrics = jax.block_until_ready(learner.step(state, learner.shard(batch)))
+            return float(metrics["loss"])
+    else:
+        for path, variable in nnx.to_flat_state(nnx.state(model)):
+            variable.set_value(weights.pop(path))
+        forward = recognition(model.recognizer, config, mesh)
+        size = min(forward.batch_size, case.clips)
+        parts = [RawClip(*(x[start : start + size] for x in batch.clips)) for start in range(0, case.clips, size)]
+
+        def run() -> float:
+            return float(np.linalg.norm(np.concatenate([forward(part)["logits"] for part in parts])))
+
+    result = measure(run)
+    if memory := jax.devices()[0].memory_stats():
+        result["peak_bytes"] = memory["peak_bytes_in_use"]
+    return result | {"preprocess_seconds": measure(lambda: prepare(batch.clips).block_until_ready().size)["seconds"]}
+
+
+def main(case: Case) -> None:
+    devices.keep_freed_memory()
+    result = time_matmul() if case.task == "matmul" else time_network(case)
+    print(json.dumps(result | {"version": f"JAX {jax.__version__}", "platform": jax.default_backend()}))
+
+
+if __name__ == "__main__":
+    main(read_case())

@@ -1,0 +1,1 @@
+"""Starts a run on a cluster, and starts it again when it is preempted."""

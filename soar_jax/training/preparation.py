@@ -1,0 +1,87 @@
+"""Reads and checks all that a run needs, before it writes anything or starts any long work."""
+
+import dataclasses
+import math
+
+from flax import nnx
+from ml_collections import ConfigDict
+
+from soar_jax import hosts
+from soar_jax.data import inputs
+from soar_jax.data.classes import class_names
+from soar_jax.data.holdout import choose_held_out, divide
+from soar_jax.data.verification import VideoSet
+from soar_jax.models.backbones import BACKBONES
+from soar_jax.models.pretrained import translate
+from soar_jax.models.recognizer import Recognizer
+from soar_jax.settings import is_finetuning
+from soar_jax.training import checkpoints
+from soar_jax.training.finetuning import check_baseline
+from soar_jax.training.methods import uses_scenes
+from soar_jax.training.scenes import SceneNetwork, given_scenes, scene_network
+from soar_jax.weights import Weights, read_weights
+from soar_jax.workdir import Run, Workdir
+
+
+@dataclasses.dataclass(frozen=True)
+class Inputs:
+    run: Run
+    sources: dict[str, VideoSet]  # "train", whole, and the sets of outliers
+    parts: dict[str, VideoSet]  # of it: "train", and perhaps "calibration" and "test"
+    tested: dict[str, VideoSet]  # the other sources
+    weights: Weights | None
+    network: SceneNetwork | None
+
+    @property
+    def outliers(self) -> dict[str, VideoSet]:
+        return {name: videos for name, videos in self.sources.items() if name != "train"}
+
+    @property
+    def steps_per_epoch(self) -> int:
+        return math.ceil(len(self.parts["train"].videos) / self.run.config.train.batch_size)
+
+
+def read_inputs(config: ConfigDict, folder: Workdir) -> Inputs:
+    """`config` is valid, and its sources are absolute."""
+    baseline = Workdir(config.finetune.baseline) if is_finetuning(config) and config.finetune.baseline else None
+    started = hosts.on_leader(lambda: folder.record.exists() and bool(checkpoints.latest_step(folder.checkpoints)))
+    if started:
+        folder.check_settings(config)
+    listed = inputs.list_videos(config)
+    classes = class_names(listed["train"])
+    inputs.check_classes(listed, classes)
+
+    weights, digests = None, {}
+    if config.model.weights and not baseline:
+        weights = read_weights(config.model.weights, "model.weights", folder.weights)
+        backbone_values(weights, config)
+        digests["model.weights"] = weights.digest
+    network = scene_network(config, folder, training=True)
+    if network and uses_scenes(config):
+        digests["scenes.weights"] = network.identity
+    elif uses_scenes(config):
+        given_scenes(listed["train"])
+
+    tested = inputs.verify_sets(listed, config, folder.examined())
+    sources = {name: tested.pop(name) for name in list(tested) if name.startswith(("train", "outliers"))}
+    digests |= {f"data.{name}": videos.listing for name, videos in sources.items()}
+    if baseline:
+        digests["finetune.baseline"] = check_baseline(baseline, folder, config, sources["train"])
+
+    earlier = folder.read() if started else baseline.read() if baseline else None
+    held_out = earlier.held_out if earlier else choose_held_out(sources["train"], _shares(config))
+    parts = divide(sources["train"], held_out)
+    fingerprints = earlier.parts if earlier else {name: videos.fingerprint for name, videos in parts.items()}
+    return Inputs(Run(config, classes, digests, held_out, fingerprints), sources, parts, tested, weights, network)
+
+
+def backbone_values(weights: Weights, config: ConfigDict) -> checkpoints.Variables:
+    model = nnx.eval_shape(lambda: Recognizer(BACKBONES[config.model.backbone], 1, rngs=nnx.Rngs(0)))
+    values = translate(weights.state_dict, model, classifier=False, origin=weights.origin)
+    return {("recognizer", *path): value for path, value in values.items()}
+
+
+def _shares(config: ConfigDict) -> dict[str, float]:
+    """Videos are held out only for the jobs that have no source of their own."""
+    shares = {"calibration": config.calibration.holdout, "test": config.calibration.holdout / 2}
+    return {name: share for name, share in shares.items() if share and not config.data[name]}
