@@ -14,8 +14,8 @@ from soar_jax.evaluation.analysis import analyse
 from soar_jax.evaluation.embedding import to_outputs
 from soar_jax.evaluation.openness import open_macro_f1
 from soar_jax.evaluation.scores import SCORES, Reference
+from soar_jax.memory import restart_with_tuned_allocator
 from soar_jax.storage import Arrays, save_arrays
-from soar_jax.training.devices import keep_freed_memory
 
 SETS = {"train": (9537, 101), "test": (3783, 101), "unknown/mit": (30_500, 305)}  # videos and classes
 FEATURES = 2048
@@ -38,7 +38,7 @@ def make_set(videos: int, classes: int, views: int, centres: np.ndarray, kernel:
 
 
 def main(views: int) -> None:
-    keep_freed_memory()  # as the commands do
+    restart_with_tuned_allocator()  # as the commands do
     centres = np.random.default_rng(0).random((406, FEATURES), np.float32)
     head = {"kernel": (centres[:101] - 0.5).T / 30, "bias": np.zeros(101, np.float32)}
     with tempfile.TemporaryDirectory() as folder:

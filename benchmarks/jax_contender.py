@@ -1,7 +1,7 @@
 """Times our training step and our inference, from raw clips, with nothing but JAX, Flax and Optax."""
 
-import json
 import sys
+import timeit
 import types
 from pathlib import Path
 from typing import Any
@@ -12,14 +12,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import nnx
-from timing import CLASSES, SCENES, Case, measure, read_case
+from timing import CLASSES, SCENES, Case, Result, read_case, serve
 
 from soar_jax.data.colour import Colours, colour_matrix
 from soar_jax.data.raw import RawClip, canvas_side
 from soar_jax.evaluation.forward import recognition
+from soar_jax.memory import restart_with_tuned_allocator
 from soar_jax.models.recognizer import Soar
 from soar_jax.settings import SETTINGS
-from soar_jax.training import devices
 from soar_jax.training.methods import architecture, uses_scenes
 from soar_jax.training.preprocess import preprocess
 from soar_jax.training.step import Batch, Learner
@@ -65,13 +65,14 @@ def random_weights(model: Soar) -> dict[tuple[Any, ...], np.ndarray]:
     return weights
 
 
-def time_matmul() -> dict[str, Any]:
+def time_matmul() -> None:
     side, dtype = (2048, jnp.float32) if jax.default_backend() == "cpu" else (8192, jnp.bfloat16)
     matrix, product = jnp.ones((side, side), dtype), jax.jit(jnp.matmul)
-    return measure(lambda: float(product(matrix, matrix).block_until_ready().size)) | {"flops": 2 * side**3}
+    about = {"flops": 2 * side**3, "platform": jax.default_backend()}
+    serve(lambda: product(matrix, matrix).block_until_ready().size, lambda: about)
 
 
-def time_network(case: Case) -> dict[str, Any]:
+def time_network(case: Case) -> None:
     config, batch = make_config(case), random_batch(case)
     shape = architecture(config, CLASSES, SCENES * uses_scenes(config))
     model = nnx.eval_shape(lambda: Soar(shape, rngs=nnx.Rngs(0)))
@@ -100,17 +101,15 @@ def time_network(case: Case) -> dict[str, Any]:
         def run() -> float:
             return float(np.linalg.norm(np.concatenate([forward(part)["logits"] for part in parts])))
 
-    result = measure(run)
-    if memory := jax.devices()[0].memory_stats():
-        result["peak_bytes"] = memory["peak_bytes_in_use"]
-    return result | {"preprocess_seconds": measure(lambda: prepare(batch.clips).block_until_ready().size)["seconds"]}
+    def summary() -> Result:
+        seconds = timeit.repeat(lambda: prepare(batch.clips).block_until_ready(), repeat=5, number=1)
+        memory = {"peak_bytes": stats["peak_bytes_in_use"]} if (stats := jax.devices()[0].memory_stats()) else {}
+        return memory | {"preprocess_seconds": float(np.median(seconds)), "version": f"JAX {jax.__version__}"}
 
-
-def main(case: Case) -> None:
-    devices.keep_freed_memory()
-    result = time_matmul() if case.task == "matmul" else time_network(case)
-    print(json.dumps(result | {"version": f"JAX {jax.__version__}", "platform": jax.default_backend()}))
+    serve(run, summary)
 
 
 if __name__ == "__main__":
-    main(read_case())
+    restart_with_tuned_allocator()
+    case = read_case()
+    time_matmul() if case.task == "matmul" else time_network(case)

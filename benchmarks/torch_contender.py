@@ -1,11 +1,10 @@
 """Times the PyTorch baseline on the weights and clips that ours used."""
 
-import json
 from pathlib import Path
 
 import numpy as np
 import torch
-from timing import Case, measure, read_case
+from timing import Case, Result, read_case, serve
 from torch.utils.flop_counter import FlopCounterMode
 from torch_networks import Model
 
@@ -38,14 +37,15 @@ def main(case: Case) -> None:
         optimizer.step()
         return loss.item()
 
-    result = measure(run)
-    if device == "cuda":
-        result["peak_bytes"] = torch.cuda.max_memory_allocated()
-    if "count" in case.setting:
-        with FlopCounterMode(display=False) as counter:
-            run()
-        result["flops"] = counter.get_total_flops()
-    print(json.dumps(result | {"version": f"PyTorch {torch.__version__}", "platform": device}))
+    def summary() -> Result:
+        result: Result = {"peak_bytes": torch.cuda.max_memory_allocated()} if device == "cuda" else {}
+        if "count" in case.setting:
+            with FlopCounterMode(display=False) as counter:
+                run()
+            result["flops"] = counter.get_total_flops()
+        return result | {"version": f"PyTorch {torch.__version__}"}
+
+    serve(run, summary)
 
 
 if __name__ == "__main__":

@@ -1,8 +1,6 @@
 """The same as `soar clips`."""
 
-import sys
-
-from soar_jax.cli import main
+from soar_jax.cli import run
 
 if __name__ == "__main__":
-    sys.exit(main(["clips", *sys.argv[1:]]))
+    run("clips")

@@ -1,8 +1,6 @@
 """The same as `soar predict`."""
 
-import sys
-
-from soar_jax.cli import main
+from soar_jax.cli import run
 
 if __name__ == "__main__":
-    sys.exit(main(["predict", *sys.argv[1:]]))
+    run("predict")

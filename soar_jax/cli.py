@@ -8,9 +8,11 @@ import signal
 import sys
 import traceback
 from collections.abc import Sequence
+from typing import NoReturn
 
 from soar_jax import commands, stopping
 from soar_jax.errors import SoarError
+from soar_jax.memory import restart_with_tuned_allocator
 
 _SOURCE_HELP = "a folder, a list file or a named data set; docs/data.md has all kinds"
 _SETTINGS_HELP = "Any setting can follow as --config.KEY=VALUE; docs/configuration.md lists them."
@@ -18,13 +20,19 @@ _RUN_HELP = "the folder that training wrote"
 _LOST_HOST_SIGNS = ("gloo", "nccl", "unavailable", "deadline_exceeded", "aborted", "cancelled", "coordination")
 
 
-def main(arguments: Sequence[str] | None = None) -> int:
+def run(*command: str) -> NoReturn:
+    """The program, with `command` before its arguments."""
+    restart_with_tuned_allocator()
+    sys.exit(main([*command, *sys.argv[1:]]))
+
+
+def main(arguments: Sequence[str]) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):  # log files keep up, and any file name can be printed
         sys.stdout.reconfigure(line_buffering=True, errors="backslashreplace")
     logging.getLogger("absl").setLevel(logging.ERROR)
     options = argparse.Namespace(distributed=False)
     try:
-        overrides, rest = _split_overrides(sys.argv[1:] if arguments is None else arguments)
+        overrides, rest = split_overrides(arguments)
         if unknown := _parser().parse_known_args(rest, options)[1]:
             raise SoarError(f"Unknown argument {unknown[0].partition('=')[0]}. See --help. {_SETTINGS_HELP}")
         with stopping.handling(stopping.raise_for, signal.SIGTERM):
@@ -155,7 +163,7 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _split_overrides(arguments: Sequence[str]) -> tuple[dict[str, str], list[str]]:
+def split_overrides(arguments: Sequence[str]) -> tuple[dict[str, str], list[str]]:
     """The `--config.KEY=VALUE` settings, and the other arguments."""
     overrides, rest, remaining = {}, [], iter(arguments)
     for argument in remaining:

@@ -154,7 +154,7 @@ def _start_process(options: Namespace, workdir: str = "") -> None:
     """Process-wide settings, which a library call must not impose on its caller."""
     from soar_jax import hosts
     from soar_jax.storage import as_path, cache_dir, is_remote
-    from soar_jax.training.devices import keep_compilations, keep_freed_memory
+    from soar_jax.training.devices import keep_compilations
 
     meeting = [vars(options).get(name) for name in ("coordinator", "processes", "process_id")]
     if 0 < meeting.count(None) < len(meeting):
@@ -167,6 +167,5 @@ def _start_process(options: Namespace, workdir: str = "") -> None:
     keep_compilations(
         str(as_path(workdir) / "compilations" if shared else cache_dir("compilations")), bounded=not shared
     )
-    keep_freed_memory()
     if not hosts.is_leader():
         sys.stdout = Path(os.devnull).open("w")  # noqa: SIM115

@@ -10,10 +10,13 @@ import pytest
 # Before anything touches a device: the tests in this process see a mesh of four.
 jax.config.update("jax_platforms", "cpu")
 jax.config.update("jax_num_cpu_devices", 4)
-# Compiling takes most of the tests' time. This changes only the machine code, and subprocesses keep the default.
+# Compiling takes most of the tests' time. This changes only the machine code, here and in subprocesses.
+os.environ["JAX_DISABLE_MOST_OPTIMIZATIONS"] = "1"
 jax.config.update("jax_disable_most_optimizations", True)
 os.environ["JAX_PLATFORMS"] = "cpu"
 os.environ["HF_HUB_OFFLINE"] = "1"
+
+pytest_plugins = ["runs"]
 
 hypothesis.settings.register_profile("quick", max_examples=25, deadline=None, derandomize=True, database=None)
 hypothesis.settings.load_profile("quick")
@@ -23,7 +26,9 @@ hypothesis.settings.load_profile("quick")
 def cache(tmp_path_factory):
     folder = tmp_path_factory.mktemp("cache")
     os.environ["SOAR_CACHE"] = str(folder)
-    jax.config.update("jax_compilation_cache_dir", str(folder / "jax"))
+    root = tmp_path_factory.getbasetemp()
+    compilations = (root.parent if "PYTEST_XDIST_WORKER" in os.environ else root) / "compilations"  # for all workers
+    jax.config.update("jax_compilation_cache_dir", str(compilations))
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
     return folder
 

@@ -1,23 +1,29 @@
 """Sampling, the host's canvas and the device's preprocessing, from a file to the network's input."""
 
 import itertools
-from pathlib import Path
 
 import jax
 import numpy as np
 import pytest
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
 from torch.nn import functional as F
 from videos import footage, mean_error, video_set, waves, write_classes, write_video
 
-from soar_jax import read_frames
-from soar_jax.config import default_config
+from soar_jax import hosts, read_frames
+from soar_jax.config import default_config, load_config
 from soar_jax.data.canvas import cut_views
-from soar_jax.data.footage import Footage
-from soar_jax.data.loader import training_batches, view_batches
+from soar_jax.data.colour import Jitter
+from soar_jax.data.footage import Footage, open_footage
+from soar_jax.data.loader import known_batches, outlier_batches
 from soar_jax.data.pictures import Geometry
+from soar_jax.data.raw import stack
 from soar_jax.data.sampling import evaluation_views, scene_view, training_view
-from soar_jax.training.preprocess import MEAN, STD, preprocess
+from soar_jax.data.sources import read_source
+from soar_jax.data.video import UnreadableVideoError
+from soar_jax.evaluation.inference import infer
+from soar_jax.training.preprocess import MEAN, STD, preprocess, rgb_clips
 
 
 def ucf_like(frames):
@@ -123,7 +129,7 @@ def test_a_batch_depends_on_the_seed_and_step_alone(videos):
     def batches(first, count, seed=0, workers=1):
         config = small_config()
         config.seed, config.data.workers = seed, workers
-        return list(itertools.islice(training_batches(videos, config, first), count))
+        return list(itertools.islice(known_batches(videos, config, first), count))
 
     whole = batches(0, 6)
     np.testing.assert_equal(batches(4, 2, workers=3), whole[4:])
@@ -134,18 +140,89 @@ def test_a_batch_depends_on_the_seed_and_step_alone(videos):
     assert not np.array_equal(batches(0, 1, seed=1)[0][0].luma, whole[0][0].luma)
 
 
+def test_hosts_share_each_microbatch_out(videos, monkeypatch):
+    config = small_config()
+    config.train.update(batch_size=8, microbatch_size=4, balanced=True)
+    whole = next(known_batches(videos, config, 3))[0].luma.reshape(2, 2, 2, -1)
+    monkeypatch.setattr(hosts, "count", lambda: 2)
+    for host in (0, 1):
+        monkeypatch.setattr(hosts, "index", lambda host=host: host)
+        np.testing.assert_array_equal(next(known_batches(videos, config, 3))[0].luma.reshape(2, 2, -1), whole[:, host])
+
+
+def test_balanced_batches_take_classes_evenly_and_their_videos_in_turn(videos):
+    config = small_config()
+    config.train.balanced = True
+    batches = itertools.islice(known_batches(videos.subset([0, 1, 2, 3]), config), 3)
+    assert np.bincount(np.concatenate([numbers for _, numbers in batches])).tolist() == [2, 2, 2, 6]
+
+
+@pytest.mark.parametrize(("mix", "share"), [((), 2 / 8), ((3.0, 1.0), 3 / 4)])
+def test_outliers_are_mixed_by_size_or_by_weight(mix, share):
+    config = small_config()
+    config.exposure.mix = mix
+    sets = [video_set("noise:bernoulli::count=2"), video_set("noise:gaussian::count=6")]
+    batches = list(itertools.islice(outlier_batches(sets, config), 4))
+    binary = [len(np.unique(clip)) == 2 for batch in batches for clip in batch.luma]
+    assert np.mean(binary) == share
+    np.testing.assert_equal(next(outlier_batches(sets, config, 3)), batches[3])
+
+
 def test_every_view_is_served_and_equal_views_only_once(videos):
-    clip = small_config().clip
+    clip, seen = small_config().clip, []
     clip.interval = 5  # the videos have room for 1, 2 and 3 different starts
-    batches = list(
-        view_batches(
-            video_set(Path(videos.videos[0].uri).parent),
-            lambda index: evaluation_views(index, clip, 3, 1),
-            views=3,
-            size=4,
-            workers=2,
-        )
+
+    def network(raw):
+        seen.append(len(raw.luma))
+        return {"luma": raw.luma}
+
+    def choose(path):
+        return footage(path), evaluation_views(footage(path), clip, 3, 1)
+
+    network.batch_size, paths = 4, [video.uri for video in videos.videos[:3]]
+    results = list(infer(network, ["absent", *paths[:2], "absent", paths[2], "absent"], choose, workers=2))
+    assert seen == [4, 4] and all(isinstance(results[n], UnreadableVideoError) for n in (0, 3, 5))
+    for path, n in zip(paths, (1, 2, 4), strict=True):
+        np.testing.assert_array_equal(results[n]["luma"], [raw.luma for raw in cut_views(*choose(path))])
+
+
+@pytest.mark.parametrize(("rate", "expected"), [(25, [0, 8, 16, 24]), (60, [0, 19, 38, 57]), (2, [0, 0, 1, 1])])
+def test_a_clip_of_seconds_covers_the_same_time_at_any_rate(rate, expected):
+    clip = small_config().clip
+    clip.update(seconds=1.28, whole_frame=True)
+    (view,) = set(evaluation_views(Footage(500, rate * (1 - 1e-9), Geometry((1920, 1080)), None), clip, 1, 3))
+    assert (list(view.frames), view.picture, view.box) == (expected, (32, 32), (0, 0, 32))
+
+
+@given(st.integers(16, 2000), st.integers(16, 2000), st.integers(0, 1000))
+def test_a_resized_crop_lies_in_the_frame_and_has_its_area_and_aspect(height, width, seed):
+    clip, video = load_config("soar:slowfast").clip, Footage(100, 25.0, Geometry((height, width)), None)
+    view = training_view(video, clip, np.random.default_rng(seed))
+    top, left, side = view.box
+    assert 0 <= top <= view.picture[0] - side and 0 <= left <= view.picture[1] - side and side <= view.largest_crop
+    shares = side / np.array(view.picture)
+    assert 0.74 < shares[0] * height / (shares[1] * width) < 1.35
+    assert shares.prod() > 0.078 or side == 256
+
+
+def test_jitter_changes_brightness_contrast_saturation_and_hue():
+    def changed(*jitter):
+        return np.array([200, 100, 50, 1]) @ Jitter(*jitter).apply(np.eye(4, 3))
+
+    np.testing.assert_allclose(changed(0.2, 0, 0, 0), [240, 120, 60])
+    np.testing.assert_allclose(changed(0, -1, 0, 0), [127.5] * 3)
+    np.testing.assert_allclose(changed(0, 0, -1, 0), [0.299 * 200 + 0.587 * 100 + 0.114 * 50] * 3)
+    assert sorted(changed(0, 0, 0, 4 / 3)) == pytest.approx([50, 100, 200]) != list(changed(0, 0, 0, 4 / 3))
+
+
+@pytest.mark.parametrize(("kind", "deviation", "clipped"), [("gaussian", 0.359, 0.317), ("bernoulli", 0.5, 1)])
+def test_noise_reaches_the_network_with_its_distribution(kind, deviation, clipped):
+    clip = small_config().clip
+    clip.short_side = 64
+    source = open_footage(read_source(f"noise:{kind}", "unknown")[0])
+    rgb = np.asarray(rgb_clips(stack(cut_views(source, evaluation_views(source, clip, 1, 1))), 64))[0] / 255
+    assert (rgb.mean(), rgb.std(), np.isin(rgb, [0, 1]).mean()) == pytest.approx((0.5, deviation, clipped), abs=0.015)
+    assert abs(np.corrcoef(rgb.transpose(0, 3, 1, 2).reshape(12, -1)) - np.eye(12)).max() < 0.12
+    assert {v.id for v in read_source(f"noise:{kind}", "outliers")}.isdisjoint(
+        v.id for v in read_source(f"noise:{kind}", "unknown")
     )
-    assert [len(batch.clips.luma) for batch in batches] == [4, 4]
-    places = [place for batch in batches for place in batch.places]
-    assert places == [(0, [0, 1, 2]), (1, [0, 1]), (1, [2]), (2, [0]), (2, [1]), (2, [2])]

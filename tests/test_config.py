@@ -15,7 +15,16 @@ from soar_jax.training.validation import validate
 
 
 @pytest.mark.parametrize(
-    "name", ["demo", "custom", "custom:small", "soar", "soar:literal", "soar:released", "soar:pod", "mimetics"]
+    "name",
+    [
+        "demo",
+        "custom",
+        "custom:small",
+        "mimetics",
+        "atypical",
+        "soar",
+        *(f"soar:{v}" for v in ("literal", "released", "pod", "tsm", "slowfast", "tpn", "r3d")),
+    ],
 )
 def test_bundled_configs_are_valid_and_survive_json(name):
     config = load_config(name)
@@ -55,7 +64,12 @@ def test_overrides_are_read_by_the_type_of_the_setting():
         ("train.learning_rate=nan", "learning_rate must be above 0"),
         ("train.batch_size=24", "multiple of config.train.microbatch_size"),
         ("model.backbone=i3d_r50 clip.frames=4", "at least 5"),
-        ("method=dear clip.frames=4", "at least 6 for dear"),
+        ("model.backbone=slowfast_r50 clip.frames=6", "a multiple of 4"),
+        ("calibration.score=mc_dropout", "does not apply to soar"),
+        ("calibration.score=best", "There is no score"),
+        ("data.group_pattern=(", "a regular expression"),
+        ("data.outliers=noise:gaussian exposure.mix=1,2", "one weight for each of the 1"),
+        ("finetune.baseline=runs/a", "needs config.data.outliers"),
         ("extension=absent.py", "not a file"),
         ("model.frozen_stages=2", "random weights"),
         ("data.test=", "Set config.data.test"),
@@ -72,9 +86,9 @@ def test_bad_settings_are_named(settings, message):
 
 
 def test_the_papers_optimiser_follows_pytorch_through_both_decays():
-    train = load_config("soar").train
-    train.weight_decay = 0.1  # large enough to see
-    optimizer = make_optimizer(train, learning_rate(train, steps_per_epoch=2))
+    config = load_config("soar")
+    config.train.weight_decay = 0.1  # large enough to see
+    optimizer, _ = make_optimizer(config, steps_per_epoch=2)
     ours = np.array([1.0, -2.0], np.float32)
     state, theirs = optimizer.init(ours), torch.tensor(ours, requires_grad=True)
     sgd = torch.optim.SGD([theirs], lr=0.001, momentum=0.9, nesterov=True, weight_decay=0.1)
@@ -93,3 +107,28 @@ def test_the_cosine_schedule_warms_up_and_ends_at_zero():
     train.update(schedule="cosine", epochs=10, warmup_epochs=1.0, learning_rate=2.0)
     rates = [learning_rate(train, steps_per_epoch=4)(step) for step in (0, 20, 40)]
     assert rates == pytest.approx([0.5, 1.0, 0.0], abs=1e-6)
+
+
+def test_finetuning_follows_the_atypical_paper_whatever_trained_the_baseline():
+    config = load_config("demo")
+    config.data.outliers, config.finetune.epochs = "noise:gaussian", 5
+    optimizer, _ = make_optimizer(config, steps_per_epoch=4)
+    ours = np.array([100.0, -200.0], np.float32)
+    state, theirs = optimizer.init(ours), torch.tensor(ours, requires_grad=True)
+    sgd = torch.optim.SGD([theirs], lr=0.001, momentum=0.9, nesterov=True, weight_decay=5e-4)
+    decay = torch.optim.lr_scheduler.CosineAnnealingLR(sgd, 20)
+    for gradient in np.random.default_rng(0).normal(0, 1, (20, 2)).astype(np.float32):
+        updates, state = optimizer.update(gradient, state, ours)
+        ours, theirs.grad = ours + updates, torch.tensor(gradient)
+        sgd.step(), decay.step()
+    np.testing.assert_allclose(ours, theirs.detach(), atol=2e-4)
+
+
+def test_tsm_has_its_own_rates_and_decays():
+    config = load_config("soar:tsm")
+    config.train.weight_decay = 0.5
+    params = {part: {"kernel": np.ones((1, 1)), "bias": np.ones(1)} for part in ("backbone", "head")}
+    optimizer, _ = make_optimizer(config, steps_per_epoch=2)
+    updates, _ = optimizer.update(params, optimizer.init(params), params)
+    steps = [-updates[part][name].item() / 0.001 for part in params for name in ("kernel", "bias")]
+    assert steps == pytest.approx([1.5, 1, 7.5, 10])

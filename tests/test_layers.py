@@ -1,5 +1,6 @@
 import subprocess
 import sys
+from pathlib import Path
 
 import jax
 import jax.numpy as jnp
@@ -10,6 +11,7 @@ from flax import nnx
 from torch.nn import functional as F
 from torch_reference import channels_first
 
+from soar_jax.models import conv2d
 from soar_jax.models.backbones import BACKBONES
 from soar_jax.models.conv import conv3d, max_pool
 from soar_jax.models.decoder import Decoder
@@ -46,17 +48,25 @@ def assert_same_with_gradients(ours, theirs, *arguments):
         ((4, 3, 3), (3, 1, 1, 8, 2), (1, 1, 1)),
         ((5, 3, 3), (3, 1, 1, 2, 8), (2, 1, 1)),
         ((4, 5, 6), (1, 1, 1, 6, 9), (1, 2, 2)),
+        ((3, 2, 2), (3, 1, 1, 4, 6), (1, 1, 1)),  # in two groups
+        ((8, 2, 3), (3, 1, 1, 8, 128), (1, 1, 1)),  # these are large enough for Winograd's ways
+        ((2, 14, 15), (1, 3, 3, 96, 96), (1, 1, 1)),
+        ((3, 5, 7), (1, 3, 3, 96, 96), (1, 1, 1)),
+        ((4, 26, 30), (3, 7, 7, 3, 8), (1, 2, 2)),
     ],
 )
 @pytest.mark.parametrize("devices", [1, 4])
 def test_each_lowering_equals_a_3d_convolution(shape, kernel, stride, devices, monkeypatch):
     monkeypatch.setattr(jax, "device_count", lambda: devices)
+    monkeypatch.setattr(conv2d, "_CACHED_VALUES", 64)  # so that one device loops over the frames
     jax.clear_caches()
-    rng = np.random.default_rng(0)
+    rng, groups = np.random.default_rng(0), 2 if kernel[3:] == (4, 6) else 1
     assert_same_with_gradients(
         lambda x, w: conv3d(x, w, stride),
-        lambda x, w: F.conv3d(x.movedim(-1, 1), w.permute(4, 3, 0, 1, 2), None, stride, [k // 2 for k in kernel[:3]]),
-        rng.standard_normal((2, *shape, kernel[3]), np.float32),
+        lambda x, w: F.conv3d(
+            x.movedim(-1, 1), w.permute(4, 3, 0, 1, 2), None, stride, [k // 2 for k in kernel[:3]], 1, groups
+        ),
+        rng.standard_normal((2, *shape, groups * kernel[3]), np.float32),
         rng.standard_normal(kernel, np.float32),
     )
 
@@ -86,6 +96,16 @@ def test_batch_norm_tracks_statistics_as_pytorch_does():
     np.testing.assert_allclose(ours.var[...], theirs.running_var, rtol=1e-5)
 
 
+def test_a_widening_layer_is_normalised_from_its_inputs_as_from_its_outputs():
+    rng = np.random.default_rng(0)
+    assert_same_with_gradients(
+        lambda x, w: BatchNorm(12).of_product(x, w),
+        lambda x, w: F.batch_norm(x @ w, None, None, training=True),
+        rng.normal(1, 2, (40, 3)).astype(np.float32),
+        rng.standard_normal((3, 12), np.float32),
+    )
+
+
 def test_reversal_is_the_identity_with_a_scaled_negative_gradient():
     value, gradient = jax.value_and_grad(lambda x: (reverse_gradient(x, 2.5) ** 2).sum())(jnp.array([1.0, -3.0]))
     assert value == 10
@@ -105,8 +125,10 @@ def test_i3d_has_the_published_size_and_its_decoder_returns_to_the_clip():
 
 
 def test_models_and_losses_import_without_the_data_libraries():
+    """The benchmark of the training step must too, for machines that have nothing else."""
     code = (
-        "import sys, soar_jax.models.pretrained, soar_jax.losses.scene, soar_jax.losses.reconstruction;"
-        "print([name for name in ('av', 'grain', 'torch') if name in sys.modules])"
+        f"import sys; sys.path.append({str(Path(__file__).parents[1] / 'benchmarks')!r});"
+        "import soar_jax.models, soar_jax.losses, jax_contender;"
+        "print([name for name in ('av', 'grain', 'torch', 'ml_collections', 'platformdirs') if name in sys.modules])"
     )
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "[]\n"

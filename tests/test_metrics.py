@@ -1,12 +1,14 @@
 import numpy as np
 import pytest
 import scipy.stats
+import sklearn.metrics
 from hypothesis import given
 from hypothesis import strategies as st
 from sklearn import metrics as sk
 
 from soar_jax import SoarError, detection_metrics
 from soar_jax.evaluation import metrics
+from soar_jax.evaluation.metrics import aupr_at_ratio
 from soar_jax.evaluation.openness import open_macro_f1, training_thresholds
 
 tied_scores = st.lists(st.integers(0, 12), min_size=1, max_size=40).map(np.array)
@@ -119,3 +121,11 @@ def test_intervals_match_scipys_bootstrap_and_draw_groups_together():
     )
     binomial = scipy.stats.binom.interval(0.95, 80, np.mean(known > 0))
     assert metrics.accuracy_interval((known > 0).repeat(5), groups) == pytest.approx(np.divide(binomial, 80), abs=0.015)
+
+
+def test_aupr_at_one_to_five_is_that_of_a_set_with_that_ratio():
+    rng = np.random.default_rng(0)
+    known, unknown = rng.normal(0, 1, 200), rng.normal(1, 1, 40)
+    expected = sklearn.metrics.average_precision_score(np.arange(240) >= 200, np.r_[known, unknown])
+    assert aupr_at_ratio(known, np.tile(unknown, 7), 5) == pytest.approx(expected)
+    assert aupr_at_ratio(np.tile(known, 3), unknown, 5) == pytest.approx(expected)

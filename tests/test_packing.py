@@ -56,8 +56,11 @@ def test_tfds_itself_reads_a_pack(tmp_path, data_dir, classes):
     assert len(records) == 3 * len(classes) and last["id"].endswith(b"2.mp4")
     assert "label" not in last if classes == [""] else builder.info.features["label"].int2str(last["label"]) == "b"
     with av.open(io.BytesIO(last["video"])) as container:
-        keys = [frame.key_frame for frame in container.decode(video=0)]
-    assert len(keys) == 42 and np.diff([*np.flatnonzero(keys), 42]).max() <= 16
+        assert [track.frames for track in container.streams.video] == [21, 21]
+        assert np.flatnonzero([frame.key_frame for frame in container.decode(video=1)]).tolist() == [0, 8, 16]
+    packed = read_source("tfds:my_clips", "outliers")[-1]
+    for numbers in ([41], [1, 3, 35], [0, 15, 16, 17, 40]):
+        np.testing.assert_array_equal(rgb_frames(packed, numbers), rgb_frames(packed, range(42))[numbers])
 
 
 def test_packing_is_atomic_and_resumes_to_the_same_bytes(tmp_path, data_dir, monkeypatch):

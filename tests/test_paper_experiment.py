@@ -27,7 +27,8 @@ def test_the_papers_config_trains_every_head_on_real_videos(shared, seeded, tmp_
     root = Path(__file__).parents[1]
     settings = (
         "model.weights=kinetics.pth scenes.weights=places365.pth.tar data.unknown=hmdb51=hmdb51:data/hmdb51 "
-        "train.batch_size=2 train.epochs=1 test.clips=1 test.crops=1"
+        "train.batch_size=2 train.epochs=1 test.clips=1 test.crops=1 "
+        "clip.frames=8 clip.short_side=72 clip.size=64 scenes.frames=1"
     )
     command = [sys.executable, root / "launch" / "train.py", f"--config={root / 'configs' / 'soar.py'}"]
     command += [f"--config.{setting}" for setting in settings.split()]

@@ -37,10 +37,7 @@ addEventListener("load", () => { document.title = JSON.stringify({
 
 
 class NoNetwork:
-    recognizer = None
-
-    def restore(self, part):
-        return None
+    recognizer = decoder = None
 
 
 @pytest.fixture(scope="module")
@@ -63,7 +60,7 @@ def report(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         picture = gallery.picture_uri(np.zeros((8, 8, 3)), 8)
         patch.setattr(gallery, "strip", lambda shown, *_: [gallery.StripRow(v, {"Frame": picture}) for v in shown])
-        write_report(folder, Run(config, classes, {}), metrics, analysis, sets, videos, NoNetwork())
+        write_report(folder, Run(config, classes, {}, {}, {}), metrics, analysis, sets, videos, NoNetwork())
     return folder.report, metrics
 
 

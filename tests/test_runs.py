@@ -1,76 +1,29 @@
 """Whole runs through the command line, on a few generated videos."""
 
 import json
+import resource
 import shutil
+import signal
 import subprocess
 import sys
 from pathlib import Path
+from unittest import mock
 
-import jax
 import numpy as np
-import orbax.checkpoint as ocp
 import pytest
 from commands import soar
-from videos import damage_middle, waves, write_classes, write_video
+from runs import logged, train, weights
+from videos import waves, write_classes, write_video
 
 from soar_jax import detection_metrics
-from soar_jax.training import step as step_module
-from soar_jax.training.checkpoints import latest_step
+from soar_jax.evaluation import passes
+from soar_jax.training.checkpoints import CheckpointWriter, latest_step, saved_steps
 from soar_jax.training.logs import TrainingLog
+from soar_jax.training.step import Learner
 from soar_jax.workdir import Workdir
 
 ROOT = Path(__file__).parents[1]
-SETTINGS = {
-    "adascls.enabled": False,
-    "clip.frames": 4,
-    "clip.short_side": 32,
-    "clip.size": 32,
-    "train.batch_size": 4,
-    "train.epochs": 3,
-}
-
-
-def train(data, workdir, **settings):
-    sources = {f"data.{role}": data / role for role in ("train", "test", "unknown")}
-    return soar("train", "--config=demo", f"--workdir={workdir}", **(SETTINGS | sources | settings))
-
-
-def weights(workdir):
-    folder = workdir / "checkpoints"
-    with ocp.StandardCheckpointer() as checkpointer:
-        return jax.device_get(checkpointer.restore(folder / str(latest_step(folder)) / "recognizer"))
-
-
-def logged(workdir):
-    return [json.loads(line) for line in (workdir / "log.jsonl").read_text().splitlines()]
-
-
-@pytest.fixture(scope="module")
-def data(tmp_path_factory):
-    root = tmp_path_factory.mktemp("my clips, 100%=é")
-    write_classes(root / "train", ["jump", "run", "sit"], 2)
-    write_classes(root / "test", ["run", "sit"], 3, seed=1)  # no "jump": classes must match by name
-    write_classes(root / "unknown", [""], 3, seed=2)
-    return root
-
-
-@pytest.fixture(scope="module")
-def finished(data, tmp_path_factory):
-    workdir = tmp_path_factory.mktemp("run")
-    status, output = train(data, workdir)
-    assert status == 0, output
-    return workdir, output
-
-
-@pytest.fixture(autouse=True)
-def no_more_reports(finished, monkeypatch):
-    """`finished` has written one, and they are slow."""
-    monkeypatch.setattr("soar_jax.evaluation.evaluate.write_report", lambda *_: None)
-
-
-@pytest.fixture
-def run(finished, tmp_path):
-    return shutil.copytree(finished[0], tmp_path / "run")
+pytestmark = pytest.mark.usefixtures("no_more_reports")
 
 
 def test_a_run_reports_the_metrics_of_its_saved_logits(finished):
@@ -91,22 +44,76 @@ def test_a_run_reports_the_metrics_of_its_saved_logits(finished):
     assert b"train/reconstruction_loss" in next((workdir / "tensorboard").iterdir()).read_bytes()
 
 
-def test_an_interrupted_run_resumes_to_the_same_weights(data, finished, tmp_path, monkeypatch):
+def signal_at(monkeypatch, at, number):
     write = TrainingLog.write
 
     def interrupt(self, step, metrics):
         write(self, step, metrics)
-        if step == 3:
-            raise KeyboardInterrupt
+        if step == at:
+            signal.raise_signal(number)
 
-    with monkeypatch.context() as patch:
-        patch.setattr(TrainingLog, "write", interrupt)
-        assert train(data, tmp_path / "run")[0] == 130
-    (tmp_path / "run" / "checkpoints" / "4.orbax-checkpoint-tmp").mkdir()  # as a kill during a save leaves it
+    monkeypatch.setattr(TrainingLog, "write", interrupt)
+
+
+def test_ctrl_c_and_sigterm_save_and_the_run_resumes_to_the_same_weights(data, finished, tmp_path, monkeypatch):
+    for at, number, expected in ((2, signal.SIGINT, 130), (4, signal.SIGTERM, 75)):
+        with monkeypatch.context() as patch:
+            signal_at(patch, at, number)
+            assert train(data, tmp_path / "run")[0] == expected
+        assert latest_step(tmp_path / "run" / "checkpoints") == at + 1
+    (tmp_path / "run" / "checkpoints" / "6.orbax-checkpoint-tmp").mkdir()  # as a kill during a save leaves it
+    (tmp_path / "run" / "checkpoints" / "99").mkdir()
     status, output = train(shutil.copytree(data, tmp_path / "moved"), tmp_path / "run")
-    assert status == 0 and "Resuming from step 2\n" in output
+    assert status == 0 and "Resuming from step 5\n" in output
     np.testing.assert_equal(weights(tmp_path / "run"), weights(finished[0]))
     assert [record["loss"] for record in logged(tmp_path / "run")] == [record["loss"] for record in logged(finished[0])]
+
+
+def test_a_damaged_newest_checkpoint_gives_way_to_the_one_before(data, finished, run):
+    largest = max((run / "checkpoints" / "6" / "recognizer").rglob("*"), key=lambda file: file.stat().st_size)
+    content = bytearray(largest.read_bytes())
+    content[len(content) // 2] ^= 1
+    largest.write_bytes(content)
+    status, output = train(data, run, **{"train.checkpoint_minutes": 1e-9})
+    assert status == 0 and "Going back to step 4" in output
+    assert saved_steps(run / "checkpoints") == [5, 6]  # the first of these was saved by the clock
+    np.testing.assert_equal(weights(run), weights(finished[0]))
+
+
+def test_a_full_disk_costs_no_checkpoint(data, finished, run):
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    save = CheckpointWriter.save
+
+    def save_without_room(*arguments):
+        resource.setrlimit(resource.RLIMIT_FSIZE, (50_000, limits[1]))
+        save(*arguments)
+
+    try:
+        with mock.patch.object(CheckpointWriter, "save", save_without_room):
+            status, output = train(data, run, **{"train.epochs": 4})
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert status == 1 and "Cannot save a checkpoint" in output
+    assert saved_steps(run / "checkpoints") == [4, 6]
+    np.testing.assert_equal(weights(run), weights(finished[0]))
+
+
+def test_an_interrupted_evaluation_carries_on(finished, run, monkeypatch):
+    (run / "outputs" / "test.npz").unlink()
+    saved, save = [], passes.save_arrays
+
+    def save_four(path, *arguments):
+        if len(saved) == 4:
+            saved.append(None)
+            raise KeyboardInterrupt
+        saved.append(path.name)
+        save(path, *arguments)
+
+    monkeypatch.setattr(passes, "save_arrays", save_four)
+    assert [soar("evaluate", "--workdir", run)[0] for _ in range(2)] == [130, 0]
+    assert saved == ["0.npz", "1.npz", "2.npz", "3.npz", None, "4.npz", "5.npz"]
+    logits = [np.load(workdir / "outputs" / "test.npz")["logits"] for workdir in (run, finished[0])]
+    np.testing.assert_allclose(*logits, atol=1e-6)
 
 
 def test_the_launcher_evaluates_on_one_device_from_another_folder(finished, run, tmp_path):
@@ -137,8 +144,12 @@ def test_saved_outputs_are_reused_only_for_the_same_videos_and_views(data, run, 
 
 
 def test_a_longer_run_that_diverges_stops_and_keeps_its_checkpoint(data, finished, run, monkeypatch):
-    preprocess = step_module.preprocess
-    monkeypatch.setattr(step_module, "preprocess", lambda *arguments: preprocess(*arguments) * np.nan)
+    shard = Learner.shard
+
+    def poisoned(self, batch):
+        return shard(self, batch._replace(clips=batch.clips._replace(colour=batch.clips.colour * np.float32("nan"))))
+
+    monkeypatch.setattr(Learner, "shard", poisoned)
     status, output = train(data, run, **{"train.epochs": 4})
     assert status == 1 and "Resuming from step 6" in output and "at step 7: action_loss" in output
     np.testing.assert_equal(weights(run), weights(finished[0]))
@@ -181,8 +192,11 @@ def test_a_damaged_checkpoint_or_a_newer_format_is_named(run):
         (["train", "--config=absent.py"], ["no config absent.py"]),
         (["train", "--config=demo", "--epochs=3"], ["Unknown argument --epochs"]),
         (["train", "--config=demo", "--config.seed"], ["needs a value"]),
-        (["train", "--config=demo", "--workdir=gs://bucket/run"], ["not a local path"]),
+        (["train", "--config=demo", "--workdir=s3://bucket/run"], ["nor on gs://"]),
+        (["train", "--config=demo", "--processes=2"], ["go together"]),
+        (["train", "--config=atypical", "--config.finetune.baseline=typo"], ["has no run.json"]),
         (["evaluate", "--workdir=typo"], ["has no run.json"]),
+        (["predict", "--workdir=typo", "a.mp4"], ["neither a work directory nor"]),
     ],
 )
 def test_mistakes_get_a_message_and_leave_nothing_behind(arguments, messages, tmp_path, monkeypatch):
@@ -195,25 +209,6 @@ def test_mistakes_get_a_message_and_leave_nothing_behind(arguments, messages, tm
 def test_a_test_class_that_training_lacks_is_refused(data, tmp_path):
     status, output = train(data, tmp_path / "run", **{"data.train": data / "test", "data.test": data / "train"})
     assert status == 1 and "classes that training does not: jump" in output
-
-
-def test_a_run_on_packed_videos_with_outliers_outlives_bad_files(data, tmp_path):
-    data = shutil.copytree(data, tmp_path / "data")
-    (data / "train" / "run" / "empty.mp4").touch()
-    damage_middle(data / "test" / "sit" / "damaged.mp4")
-    write_classes(data / "outliers", [""], 3, seed=3)
-    assert soar("pack", data / "train", tmp_path / "packed")[0] == 0
-    settings = {"data.train": f"tfds:{tmp_path}/packed", "data.outliers": data / "outliers", "method": "softmax"}
-    status, output = train(data, tmp_path / "run", **settings)
-    assert status == 0, output
-    assert "Not counted: 1 unreadable video(s) of test: sit/damaged.mp4" in output
-    assert json.loads((tmp_path / "run" / "unreadable.json").read_text()) == {"train": {"run/empty.mp4": "it is empty"}}
-    metrics = json.loads((tmp_path / "run" / "metrics.json").read_text())
-    assert metrics["videos"]["test"] == 6 and list(metrics["unreadable"]["test"]) == ["sit/damaged.mp4"]
-    assert metrics["score"] == "max_probability"
-    record = logged(tmp_path / "run")[0]
-    assert record["exposure_loss"] == pytest.approx(np.log(3), abs=0.05)  # an untrained head is near uniform
-    assert record["loss"] == pytest.approx(record["action_loss"] + 0.5 * record["exposure_loss"])
 
 
 def test_outliers_that_are_also_unknown_videos_are_refused(data, tmp_path):

@@ -12,7 +12,6 @@ from soar_jax.config import default_config
 from soar_jax.data import demo
 from soar_jax.data.sources import read_source
 from soar_jax.training import scenes
-from soar_jax.training.devices import data_mesh
 from soar_jax.training.preprocess import MEAN, STD
 from soar_jax.workdir import Workdir
 
@@ -36,13 +35,9 @@ def label(clips, workdir, network, **settings):
         save_places365(network, clips.parent / "scenes.pth.tar")
     config.scenes.update(weights=str(clips.parent / "scenes.pth.tar"), **{"frames": 3, "clusters": 2} | settings)
     videos = video_set(clips)
-    loaded = scenes.SceneNetwork(config, data_mesh())
-    labels = loaded.labels(videos, Workdir(clips.parent / workdir))
-    return {
-        "ids": [v.id for v in videos.videos],
-        "labels": labels,
-        "features": loaded.embed(videos, "train")["features"],
-    }
+    loaded = scenes.SceneNetwork(config, Workdir(clips.parent / workdir))
+    labels = loaded.labels(videos, videos.fingerprint)
+    return {"ids": [v.id for v in videos.videos], "labels": labels, "features": loaded.features("train", np.arange(4))}
 
 
 def images(path):
@@ -69,11 +64,11 @@ def test_clusters_follow_the_background_and_not_the_actor(clips):
 def test_the_cache_is_used_until_anything_behind_it_changes(clips, monkeypatch):
     calls, weights = [], clips.parent / "scenes.pth.tar"
 
-    def infer(*_):
+    def run_pass(*arguments):
         calls.append(1)
-        return {"logits": np.zeros((4, 1, 365)), "features": np.eye(4)[:, None]}
+        arguments[-1](np.arange(4), {"logits": np.zeros((4, 1, 365)), "features": np.eye(4)[:, None]})
 
-    monkeypatch.setattr(scenes.SceneNetwork, "_infer", infer)
+    monkeypatch.setattr(scenes, "run_pass", run_pass)
     save_places365(ImageResNet(18, 365), weights)
 
     def computes(workdir="run", **settings):

@@ -14,6 +14,7 @@ from soar_jax.evaluation import scene_bias
 from soar_jax.evaluation.analysis import analyse
 from soar_jax.evaluation.evaluate import _without_overlap
 from soar_jax.evaluation.outputs import Outputs
+from soar_jax.evaluation.rules import ranking
 from soar_jax.evaluation.scores import SCORES
 
 CLASSES = ["a", "b", "c", "d"]
@@ -162,7 +163,7 @@ def test_stochastic_scores_converge_to_pytorchs_bald(name, monkeypatch):
 def test_clipped_evidence_still_ranks_by_the_logits():
     reference, sets = make_sets(CLASSES)
     sets["test"].logits[0] = [11, -20, 14, -12]
-    assert reference.ranking(sets["test"])[0].tolist() == [2, 0, 3, 1]
+    assert ranking(sets["test"], reference.evidence)[0].tolist() == [2, 0, 3, 1]
 
 
 def test_subsets_are_class_balanced_and_follow_equation_1():

@@ -77,7 +77,7 @@ def test_a_checkpoint_from_four_devices_restores_on_one(learners, tmp_path):
     state, _ = four.step(four.initial_state({}), four.shard(make_batch()))
     with checkpoints.CheckpointWriter(tmp_path) as writer:
         writer.save(1, state)
-    restored = checkpoints.restore_state(tmp_path, 1, one.abstract_state())
+    restored = one.place(checkpoints.restore_state(tmp_path, 1, one.abstract_state()))
     np.testing.assert_array_equal(flat(restored), flat(state))
     assert {len(leaf.devices()) for leaf in jax.tree.leaves(restored)} == {1}
 

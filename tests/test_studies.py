@@ -28,6 +28,7 @@ def study(tmp_path_factory):
     settings = {"clip.frames": 2, "clip.short_side": 16, "clip.size": 16, "train.batch_size": 4, "train.epochs": 1}
     for seed, role in enumerate(("train", "test", "shifted", "unknown")):
         settings[f"data.{role}"] = write_classes(root / role, "ab", 2, seed)
+    settings["data.calibration"] = ""
     settings["extension"] = root / "mine.py"
 
     def sweep(name="small"):

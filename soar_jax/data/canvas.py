@@ -39,14 +39,12 @@ def cut_views(footage: Footage, views: Sequence[View]) -> list[RawClip]:
             destinations[number].append((clip, time, int(corner[0]), int(corner[1])))
 
     height, width = valid.tolist()
-    for number, (y, u, v, colours) in footage.pictures(destinations, tuple(size.tolist())):
+    for number, (y, u, v, colours) in footage.pictures(destinations, tuple(size.tolist())):  # noqa: B007
         for clip, time, top, left in destinations[number]:
-            clip.colour[...] = colour_matrix(colours)
             clip.luma[time, :height, :width] = y[top : top + height, left : left + width]
             window = np.s_[top // 2 : (top + height) // 2, left // 2 : (left + width) // 2]
             clip.chroma[time, 0, : height // 2, : width // 2] = u[window]
             clip.chroma[time, 1, : height // 2, : width // 2] = v[window]
     for view, clip in zip(views, clips, strict=True):
-        if view.jitter:
-            clip.colour[...] = view.jitter.apply(clip.colour)
+        clip.colour[...] = view.jitter.apply(colour_matrix(colours)) if view.jitter else colour_matrix(colours)
     return clips

@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import io
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -19,18 +18,17 @@ _OPEN_OPTIONS: dict[str, Any] = {"metadata_errors": "ignore"} if av.__version__.
 
 @dataclasses.dataclass(frozen=True)
 class Encoded:
-    """A video file, or the same bytes in memory."""
+    """A video file."""
 
-    name: str  # the file's path, or what to call the bytes
+    name: str  # its path
     version: tuple[int, ...] = ()  # changes with the content, so that an index of the old content is not reused
-    content: bytes | None = dataclasses.field(default=None, compare=False, repr=False)
 
 
 @contextlib.contextmanager
 def open_video(video: Encoded) -> Iterator[tuple[InputContainer, av.VideoStream]]:
     """Opens the main video stream. Any failure of FFmpeg's inside the block becomes `UnreadableVideoError`."""
     # FFmpeg would take the start of a relative name such as "take:2.mp4" for a protocol.
-    file = str(Path(video.name).absolute()) if video.content is None else io.BytesIO(video.content)
+    file = str(Path(video.name).absolute())
     with reporting_damage(video.name), av.open(file, "r", **_OPEN_OPTIONS) as container:
         stream = container.streams.best("video")
         if not isinstance(stream, av.VideoStream) or stream.disposition & Disposition.attached_pic:

@@ -12,7 +12,7 @@ import av
 import numpy as np
 from av.video.reformatter import VideoReformatter
 
-from soar_jax.data import noise
+from soar_jax.data import noise, packed
 from soar_jax.data.colour import colour_matrix, to_rgb
 from soar_jax.data.containers import Encoded, reporting_damage
 from soar_jax.data.decoding import decode_frames
@@ -97,8 +97,12 @@ def open_footage(video: Video) -> Footage:
         raise UnreadableVideoError(video.uri, "it is empty")
     file = Encoded(video.uri, file_version(status))
     index, first, frames, rate = _locate(file, video.start, video.end)
-    footage = _stretch(file, index, first, frames, rate)
-    return dataclasses.replace(footage, clock=lambda: _scan_file(file)[1][first : first + frames])
+
+    def decode(numbers: list[int]) -> Iterator[av.VideoFrame]:
+        return decode_frames(file, index, [first + number for number in numbers])
+
+    truncated = index.truncated and first + frames == index.frames
+    return Footage(frames, rate, index.geometry, decode, truncated, lambda: _scan_file(file)[1][first : first + frames])
 
 
 def open_whole(video: Video) -> Footage:
@@ -130,13 +134,6 @@ def frame_paths(folder: str) -> list[Path]:
     return [Path(folder, name) for name in frame_files(folder, (entry.name for entry in os.scandir(folder)))]
 
 
-def _stretch(video: Encoded, index: VideoIndex, first: int, frames: int, rate: float) -> Footage:
-    def decode(numbers: list[int]) -> Iterator[av.VideoFrame]:
-        return decode_frames(video, index, [first + number for number in numbers])
-
-    return Footage(frames, rate, index.geometry, decode, index.truncated and first + frames == index.frames)
-
-
 # Lists name the stretches of one file together, so a few scans suffice. Their frame times are too large to keep all.
 _scan_file = functools.lru_cache(maxsize=64)(scan)
 
@@ -162,9 +159,9 @@ def _open_record(video: Video, position: int) -> Footage:
     contents = example["video"].bytes_list.value
     if "id" not in example:  # TFDS's own Video feature: an image per frame
         return _from_images(video.id, len(contents), contents.__getitem__)
-    packed = Encoded(video.id, content=contents[0])
-    index, times = scan(packed)
-    return _stretch(packed, index, 0, index.frames, _mean_rate(times))
+    header = packed.read_header(video.id, content := contents[0])
+    decode = functools.partial(packed.decode, video.id, content, header)
+    return Footage(header.frames, header.rate, Geometry((header.height, header.width)), decode)
 
 
 def _open_folder(video: Video) -> Footage:

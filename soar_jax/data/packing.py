@@ -17,7 +17,7 @@ from soar_jax.data.datasets import MANIFEST, PACK_FORMAT, dataset_folder, manife
 from soar_jax.data.footage import open_footage
 from soar_jax.data.parallel import map_videos
 from soar_jax.data.sources import read_source
-from soar_jax.data.transcoding import transcode
+from soar_jax.data.transcoding import pack_video
 from soar_jax.data.verification import VideoSet, short_digest, verify
 from soar_jax.data.video import Record, UnreadableVideoError, Video
 from soar_jax.errors import SoarError
@@ -69,7 +69,9 @@ class _Packer:
         labels = sorted({video.label for video in videos.videos if video.label})
         self._labels: dict[str | None, int] = {label: number for number, label in enumerate(labels)}
         features = {
-            "video": tfds.features.Tensor(shape=(), dtype=np.str_, doc="An H.264 MP4 file."),
+            "video": tfds.features.Tensor(
+                shape=(), dtype=np.str_, doc="An MP4 file: a track of the even frames, and one of the odd."
+            ),
             "id": tfds.features.Text(),
             "group": tfds.features.Text(),
         }
@@ -104,7 +106,7 @@ class _Packer:
             try:
                 footage = open_footage(self._videos.videos[number])
                 if footage.frames <= LONGEST_VIDEO:
-                    return number, transcode(footage, self._short_side)
+                    return number, pack_video(footage, self._short_side)
                 reason = f"it is over the {LONGEST_VIDEO} frames that can be packed; cut it with start and end in a CSV"
             except UnreadableVideoError as error:
                 reason = error.reason

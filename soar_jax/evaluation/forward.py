@@ -1,6 +1,5 @@
 """A network, compiled for batches of raw clips. Evaluation and prediction share it, and so give the same numbers."""
 
-import math
 from collections.abc import Callable
 from typing import Any
 
@@ -16,22 +15,22 @@ from soar_jax.training.devices import compute_dtype, replicated, split_along
 from soar_jax.training.preprocess import preprocess
 
 _CLIPS_PER_ACCELERATOR = 16
-_PIXELS_PER_CPU_BATCH = 2**17  # small batches stay in a CPU's cache, while an accelerator wants to be filled
 
 
 class CompiledNetwork:
-    """Runs `apply(model, raw clips) -> {name: [B, ...]}` on this host's devices. A clip has `pixels` in all."""
+    """Runs `apply(model, raw clips) -> {name: [B, ...]}` on this host's devices.
+
+    An accelerator wants to be filled, while a CPU gains nothing from more than a few clips at once, `cpu_clips`.
+    """
 
     def __init__(
-        self, model: nnx.Module, apply: Callable[[Any, RawClip], dict[str, jax.Array]], mesh: Mesh, pixels: int
+        self, model: nnx.Module, apply: Callable[[Any, RawClip], dict[str, jax.Array]], mesh: Mesh, cpu_clips: int = 2
     ) -> None:
         self._mesh, (graph, variables) = mesh.local_mesh, nnx.split(model)
         leaves, structure = jax.tree.flatten(variables)  # a plain list is quicker to pass at each call
         self._leaves = jax.device_put(leaves, replicated(self._mesh))
         self._run = jax.jit(lambda leaves, raw: apply(nnx.merge(graph, jax.tree.unflatten(structure, leaves)), raw))
-        on_cpu = jax.default_backend() == "cpu"
-        each = min(math.ceil(_PIXELS_PER_CPU_BATCH / pixels), 4) if on_cpu else _CLIPS_PER_ACCELERATOR
-        self.batch_size = self._mesh.size * each
+        self.batch_size = self._mesh.size * (cpu_clips if jax.default_backend() == "cpu" else _CLIPS_PER_ACCELERATOR)
 
     def __call__(self, clips: RawClip) -> dict[str, jax.Array]:
         return self._run(self._leaves, jax.device_put(clips, split_along(self._mesh, axis=0)))
@@ -46,4 +45,4 @@ def recognition(recognizer: Recognizer, config: Config, mesh: Mesh) -> CompiledN
         # Half precision, because 30 views of the paper's videos would otherwise take 11 GB.
         return {"logits": logits, "view_features": features.clip(-65504, 65504).astype(jnp.float16)}
 
-    return CompiledNetwork(recognizer, apply, mesh, config.clip.frames * side**2)
+    return CompiledNetwork(recognizer, apply, mesh, cpu_clips=2 if config.test.clips * config.test.crops % 3 else 3)

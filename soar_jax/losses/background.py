@@ -19,13 +19,16 @@ def temporal_median(clips: jax.Array, window: int = WINDOW) -> jax.Array:
         return jnp.broadcast_to(still_background(clips)[:, None], clips.shape)
     # Padding with alternately the lowest and the highest value makes all windows equally long, and moves their
     # median by at most one place.
+    shape, clips = clips.shape, jax.lax.collapse(clips, 2)  # one long axis vectorises, and three channels do not
     outward = np.resize([-np.inf, np.inf], reach)
     signs = np.concatenate([np.sign(outward[::-1]), np.zeros(frames), -np.sign(outward)])
-    shift = np.convolve(signs, np.ones(window), "valid").reshape(1, -1, 1, 1, 1)
-    padded = jnp.pad(clips, ((0, 0), (reach, reach), (0, 0), (0, 0), (0, 0)))
-    padded += np.where(signs == 0, 0, np.copysign(np.inf, signs)).reshape(1, -1, 1, 1, 1).astype(clips.dtype)
+    shift = np.convolve(signs, np.ones(window), "valid").reshape(1, -1, 1)
+    padded = jnp.pad(clips, ((0, 0), (reach, reach), (0, 0)))
+    padded += np.where(signs == 0, 0, np.copysign(np.inf, signs)).reshape(1, -1, 1).astype(clips.dtype)
+    padded = jax.lax.optimization_barrier(padded)
     below, middle, above = _sort([padded[:, i : i + frames] for i in range(window)])[reach - 1 : reach + 2]
-    return (middle + jnp.where(shift > 0, below, jnp.where(shift < 0, above, middle))) / 2
+    median = (middle + jnp.where(shift > 0, below, jnp.where(shift < 0, above, middle))) / 2
+    return jax.lax.optimization_barrier(median).reshape(shape)
 
 
 def still_background(clips: jax.Array) -> jax.Array:

@@ -1,6 +1,6 @@
 """3D convolution and pooling, lowered to 2D convolutions, matrix products and slices.
 
-XLA's own 3D convolution is several times slower on a CPU; benchmarks/run.py measures the gap.
+XLA's own 3D convolution is several times slower on a CPU.
 """
 
 import functools
@@ -11,13 +11,14 @@ import jax.numpy as jnp
 from flax import nnx
 from jax import lax
 
+from soar_jax.models import winograd
 from soar_jax.models.conv2d import conv_frames
 
 Triple = tuple[int, int, int]
 
 
 class Conv3D(nnx.Module):
-    """A bias-free convolution with odd kernel sizes, padded by (k - 1) / 2 on both sides as in PyTorch.
+    """A bias-free convolution of odd sizes, square in space, padded by (k - 1) / 2 on both sides as in PyTorch.
 
     `groups` above 1 are for kernels of one pixel.
     """
@@ -45,18 +46,34 @@ def conv3d(x: jax.Array, kernel: jax.Array, stride: Triple) -> jax.Array:
             return y.reshape(*y.shape[:-2], outputs)
         if t == 1:
             return matmul(x[:, :: stride[0]], kernel[0, 0, 0])
+        if (t, stride[0], x.shape[1] % 4) == (3, 1, 0) and outputs >= 128 and exact_on_cpu(x):
+            return winograd.convolve_time(x, kernel[:, 0, 0])
         # Whichever side is narrower is the one to hold t times over.
         if outputs < inputs:
             taps = matmul(x, jnp.moveaxis(kernel[:, 0, 0], 0, 1).reshape(inputs, t * outputs))
             parts = jnp.split(taps, t, axis=-1)
             return functools.reduce(jnp.add, [_taps(part, 1, t, stride[0])[i] for i, part in enumerate(parts)])
-        return matmul(_stack_time(x, t, stride[0]), kernel.reshape(t * inputs, outputs))
+        return matmul(jnp.concatenate(_taps(x, 1, t, stride[0]), axis=-1), kernel.reshape(t * inputs, outputs))
 
-    x = _stack_time(x, t, stride[0])
-    kernel = jnp.moveaxis(kernel, 0, 2).reshape(h, w, t * inputs, outputs)
-    if inputs <= 4 and stride[1:] == (2, 2):
-        return _stem(x, kernel)
-    return conv_frames(x, kernel, stride[1:], (h // 2, w // 2))
+    if outputs <= 8 and t > 1 and stride[0] == 1 and x.shape[1] % 2 == 0:
+        # So few channels leave half of a vector register idle, so two frames are computed as one.
+        pair = jnp.concatenate([jnp.pad(kernel, ((n, 1 - n), *[(0, 0)] * 4)) for n in (0, 1)], axis=-1)
+        taps = _taps(x, 1, t, 1)
+        y = _over_frames([*(tap[:, ::2] for tap in taps), taps[-1][:, 1::2]], pair, stride[1])
+        return lax.collapse(jnp.stack(jnp.split(y, 2, axis=-1), axis=2), 1, 3)
+    return _over_frames(_taps(x, 1, t, stride[0]), kernel, stride[1])
+
+
+def _over_frames(taps: list[jax.Array], kernel: jax.Array, stride: int) -> jax.Array:
+    """A 2D convolution, with the frames that the kernel spans as channels."""
+    x, kernel = jnp.concatenate(taps, axis=-1), lax.collapse(jnp.moveaxis(kernel, 0, 2), 2, 4)
+    y = conv_frames(lax.collapse(x, 0, 2), kernel, stride, len(kernel) // 2)
+    return y.reshape(*x.shape[:2], *y.shape[1:])
+
+
+def exact_on_cpu(x: jax.Array) -> bool:
+    """Whether to use the shortcuts that need float32 products, and that are measured only on a CPU."""
+    return x.dtype == jnp.float32 and jax.default_backend() == "cpu" and not jax.export.is_symbolic_dim(x.shape[0])
 
 
 def matmul(x: jax.Array, matrix: jax.Array) -> jax.Array:
@@ -78,19 +95,3 @@ def _taps(x: jax.Array, axis: int, size: int, stride: int, fill: float = 0.0) ->
     x = jnp.pad(x, [(margin, margin) if i == axis else (0, 0) for i in range(x.ndim)], constant_values=fill)
     starts = x.shape[axis] - size + 1
     return [lax.slice_in_dim(x, i, i + starts, stride, axis) for i in range(size)]
-
-
-def _stack_time(x: jax.Array, size: int, stride: int) -> jax.Array:
-    return jnp.concatenate(_taps(x, 1, size, stride), axis=-1)
-
-
-def _stem(x: jax.Array, kernel: jax.Array) -> jax.Array:
-    """A stride-2 convolution of few channels, as a stride-1 convolution of 2x2 pixel blocks."""
-    (h, w), (height, width) = kernel.shape[:2], x.shape[2:4]
-    margins = [(k // 2, k // 2 + size % 2) for k, size in ((h, height), (w, width))]
-    x = jnp.pad(x, ((0, 0), (0, 0), *margins, (0, 0)))
-    b, t, height, width, channels = x.shape
-    x = x.reshape(b, t, height // 2, 2, width // 2, 2 * channels).swapaxes(3, 4)
-    kernel = jnp.pad(kernel, ((0, 1), (0, 1), (0, 0), (0, 0)))
-    kernel = kernel.reshape(h // 2 + 1, 2, w // 2 + 1, 2 * channels, -1).swapaxes(1, 2)
-    return conv_frames(x.reshape(*x.shape[:4], -1), kernel.reshape(*kernel.shape[:2], 4 * channels, -1), (1, 1), (0, 0))

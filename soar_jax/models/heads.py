@@ -9,7 +9,7 @@ from soar_jax.models.conv import matmul
 
 def pool(feature_map: jax.Array) -> jax.Array:
     """[B, T, H, W, D] to float32 [B, D]."""
-    return feature_map.astype(jnp.float32).mean((1, 2, 3))
+    return jax.lax.optimization_barrier(feature_map).astype(jnp.float32).mean((1, 2, 3))
 
 
 def dropout(x: jax.Array, rate: float, key: jax.Array) -> jax.Array:
@@ -31,11 +31,16 @@ class SceneHead(nnx.Module):
         """[B, D] to float32 logits [B, N]."""
         return self.output(self._embed(features))
 
-    def activation_map(self, feature_map: jax.Array, scene: jax.Array) -> jax.Array:
-        """M [B, T, H, W]: each cell's logit for its clip's `scene` [B]. The other N - 1 logits are never computed."""
+    def with_map(self, features: jax.Array, feature_map: jax.Array, scene: jax.Array) -> tuple[jax.Array, jax.Array]:
+        """The logits of the features, and M [B, T, H, W]: each cell's logit for its clip's `scene` [B].
+
+        Both go through the layers together, and the cells' other N - 1 logits are never computed.
+        """
         assert self.output.bias is not None
+        embedded = self._embed(jnp.concatenate([features[:, None], jax.lax.collapse(feature_map, 1, 4)], axis=1))
         column, bias = self.output.kernel[...].T[scene], self.output.bias[...][scene]
-        return (self._embed(feature_map) * column[:, None, None, None]).sum(-1) + bias[:, None, None, None]
+        cells = (embedded[:, 1:] * column[:, None]).sum(-1) + bias[:, None]
+        return self.output(embedded[:, 0]), cells.reshape(feature_map.shape[:-1])
 
     def _embed(self, x: jax.Array) -> jax.Array:
         for layer in self.hidden:

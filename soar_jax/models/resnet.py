@@ -6,9 +6,10 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import nnx
 
-from soar_jax.models.conv import Conv3D, Triple, max_pool
+from soar_jax.models.conv import Conv3D, Triple, exact_on_cpu, max_pool
 from soar_jax.models.norm import BatchNorm
 
 
@@ -92,6 +93,11 @@ class ConvNorm(nnx.Module):
         self.bn = BatchNorm(outputs)
 
     def __call__(self, x: jax.Array, train: bool) -> jax.Array:
+        *size, inputs, outputs = self.conv.kernel.shape
+        widening = max(*size, *self.conv.stride) == 1 and x.shape[-1] == inputs <= min(128, outputs // 4)
+        if train and widening and exact_on_cpu(x):
+            y = self.bn.of_product(x.reshape(-1, inputs), self.conv.kernel[...][0, 0, 0])
+            return y.reshape(*x.shape[:-1], outputs)
         return self.bn(self.conv(x), train)
 
 
@@ -121,9 +127,9 @@ class Block(nnx.Module):
 
 def temporal_shift(x: jax.Array) -> jax.Array:
     """TSM (Lin et al., 2019): an eighth of the channels comes from the next frame, and an eighth from the last."""
-    eighth = x.shape[-1] // 8
-    padded = jnp.pad(x[..., : 2 * eighth], ((0, 0), (1, 1), (0, 0), (0, 0), (0, 0)))
-    return jnp.concatenate([padded[:, 2:, ..., :eighth], padded[:, :-2, ..., eighth:], x[..., 2 * eighth :]], -1)
+    eighths = 8 * np.arange(x.shape[-1]) // x.shape[-1]
+    padded = jnp.pad(x := jax.lax.optimization_barrier(x), ((0, 0), (1, 1), (0, 0), (0, 0), (0, 0)))
+    return jnp.where(eighths == 0, padded[:, 2:], jnp.where(eighths == 1, padded[:, :-2], x))
 
 
 class ResNet3D(Backbone):

@@ -1,7 +1,4 @@
-"""The data-parallel mesh, and the precision and memory settings that suit the hardware."""
-
-import ctypes
-import platform
+"""The data-parallel mesh, the precision that suits the hardware, and the compilation cache."""
 
 import jax
 import jax.numpy as jnp
@@ -50,11 +47,3 @@ def keep_compilations(folder: str, bounded: bool) -> None:
         jax.config.update("jax_compilation_cache_dir", folder)
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
         jax.config.update("jax_compilation_cache_max_size", _CACHE_BYTES if bounded else -1)
-
-
-def keep_freed_memory() -> None:
-    """Stops glibc from returning freed memory, which XLA would fault in again page by page at every CPU step."""
-    if platform.libc_ver()[0] == "glibc" and jax.default_backend() == "cpu":
-        trim_threshold, mmap_max, arena_max = -1, -4, -8  # from malloc.h
-        for option, value in ((trim_threshold, -1), (mmap_max, 0), (arena_max, 1)):
-            ctypes.CDLL(None).mallopt(option, value)

@@ -69,12 +69,14 @@ def objective(
 
     if model.scene_head is not None and scenes is not None:
         adascls, scene = config.adascls, scenes.argmax(-1)
-        scene_logits = model.scene_head(reverse_gradient(features, adascls.reversal).astype(dtype))
+        hidden, hidden_map = (reverse_gradient(x, adascls.reversal).astype(dtype) for x in (features, feature_map))
+        if adascls.guide:
+            scene_logits, activation_map = model.scene_head.with_map(hidden, hidden_map, scene)
+            terms["guide"] = adascls.guide_weight, guide_loss(uncertainty_map, activation_map)
+        else:
+            scene_logits = model.scene_head(hidden)
         terms["scene"] = adascls.weight, scene_loss(scene_logits, scenes, adascls.divide_by_scenes)
         accuracies["scene_accuracy"] = scene_logits.argmax(-1) == scene
-        if adascls.guide:
-            activation_map = model.scene_head.activation_map(reverse_gradient(feature_map, adascls.reversal), scene)
-            terms["guide"] = adascls.guide_weight, guide_loss(uncertainty_map, activation_map)
 
     loss = jnp.asarray(sum(weight * values.mean() for weight, values in terms.values()))
     metrics = {"loss": loss} | {f"{name}_loss": values.mean() for name, (_, values) in terms.items()}

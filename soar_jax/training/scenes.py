@@ -113,8 +113,8 @@ class SceneNetwork:
             return {"features": pool(backbone(still_background(preprocess(raw, 224))[:, None], train=False))}
 
         if self._classifier:
-            return CompiledNetwork(self._model, classify, data_mesh(), self._scenes.frames * 224**2)
-        return CompiledNetwork(self._model.backbone, describe, data_mesh(), 224**2)
+            return CompiledNetwork(self._model, classify, data_mesh())
+        return CompiledNetwork(self._model.backbone, describe, data_mesh(), cpu_clips=8)
 
 
 def scene_network(config: ConfigDict, folder: Workdir, training: bool) -> SceneNetwork | None:

@@ -1,0 +1,155 @@
+"""Our training step, inference and loader beside their PyTorch and MMAction2 equivalents, in one run.
+
+python benchmarks/run.py [--json] [--quick] [--videos=FOLDER] [model] [loader] [backbones] [batches]
+
+The model parts need only JAX, Flax, Optax and PyTorch. The loader part needs the package with its bench extra.
+"""
+
+import argparse
+import dataclasses
+import importlib.util
+import json
+import os
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+from timing import Case, Result, race
+
+_FRAMES = {"i3d_r50": 32, "r3d_50": 8, "tsm_r50": 8, "slowfast_r50": 32, "tpn_r50": 8, "resnet18": 8}
+_AGREEMENT = {"float32": 1e-3, "bfloat16": 5e-2}  # of the first loss, or of the logits' norm
+_PARTS = ("model", "loader", "backbones", "batches")
+
+
+def say(text: str) -> None:
+    print(text, file=sys.stderr if "--json" in sys.argv else sys.stdout, flush=True)
+
+
+def torch_settings(case: Case, gpu: bool, thorough: bool) -> list[str]:
+    """The first is how the released code runs: eager float32, in the default layout and with the default allocator."""
+    if gpu:
+        return ["count", "channels_last bfloat16", *["channels_last bfloat16 compile"] * thorough]
+    tuned = ["malloc", "malloc channels_last", *["malloc channels_last compile"] * thorough]
+    if case.task == "inference" and case.clips > 1:
+        tuned.append("malloc channels_last one_by_one")
+    return ["count", *tuned] if thorough else [f"{tuned[0]} count", *tuned[1:]]
+
+
+def compare_networks(case: Case, gpu: bool, thorough: bool, rounds: int) -> Result:
+    with tempfile.TemporaryDirectory() as folder:
+        settings = {"ours": "bfloat16", "ours float32": ""} if gpu else {"ours": ""}
+        settings |= {
+            f"PyTorch {words.replace('count', '')}".strip(): words for words in torch_settings(case, gpu, thorough)
+        }
+        contenders = {
+            name: (
+                f"{'jax' if name.startswith('ours') else 'torch'}_contender.py",
+                dataclasses.replace(case, setting=words, folder=folder),
+            )
+            for name, words in settings.items()
+        }
+        results = race(contenders | {"matmul": ("jax_contender.py", Case("matmul"))}, rounds)
+    product = results.pop("matmul")
+    theirs = {name: result for name, result in results.items() if name.startswith("PyTorch")}
+    plain, best, ours = (
+        next(iter(theirs.values())),
+        min(theirs, key=lambda name: theirs[name]["seconds"]),
+        results["ours"],
+    )
+    say(
+        f"\n{case.task}: {case.method} on {case.backbone}, {case.clips} x {case.frames} x {case.size}²; "
+        f"{ours['version']}, {plain['version']}"
+    )
+    for name, result in results.items():
+        # Of the plain network's arithmetic, so a way that needs fewer products can pass 100%.
+        result["matmul_share"] = plain["flops"] / result["seconds"] / (product["flops"] / product["seconds"])
+        say(
+            f"  {name:42} {result['seconds']:7.3f} s {result['peak_bytes'] / 1e9:5.1f} GB, "
+            f"compiled in {result['compile_seconds']:3.0f} s, {result['matmul_share']:4.0%} of "
+            f"{product['flops'] / product['seconds'] / 1e9:.0f} GFLOP/s, value {result['value']:.5g}"
+        )
+        if abs(result["value"] / plain["value"] - 1) > _AGREEMENT["bfloat16" if gpu else "float32"]:
+            raise SystemExit(f"{name} does not compute what plain PyTorch does, so the times mean nothing.")
+    speedup = theirs[best]["seconds"] / ours["seconds"]
+    say(f"  {speedup:.2f}x the fastest. Ours includes {ours['preprocess_seconds']:.3f} s of preprocessing.")
+    return {"case": dataclasses.asdict(case), "contenders": results, "fastest": best, "speedup": speedup}
+
+
+def compare_loaders(videos: Path | None, rounds: int) -> Result:
+    settings = {"ours, files": "", "ours, packed": "packed", "ours, files, 2 threads": "two"}
+    settings |= {"MMAction2, decord": "mmaction malloc", "MMAction2, JPEG frames": "mmaction jpeg malloc"}
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "videos").symlink_to(videos.absolute()) if videos else generate_videos(Path(folder, "videos"))
+        cases = {name: Case("loader", clips=160, setting=words, folder=folder) for name, words in settings.items()}
+        results = race({name: ("loader_contender.py", case) for name, case in cases.items()}, rounds)
+    say(f"\nloader: training clips from {videos or 'generated videos'}")
+    rates = {name: result["value"] / result["cpu_seconds"] for name, result in results.items()}
+    for name, result in results.items():
+        say(f"  {name:42} {rates[name]:5.0f} a CPU-second, {result['value'] / result['seconds']:5.0f} a second")
+    best = max(rate for name, rate in rates.items() if name.startswith("MMAction2"))
+    say(f"  {rates['ours, files'] / best:.2f}x the fastest from files, and {rates['ours, packed'] / best:.2f}x packed.")
+    return {
+        "contenders": results,
+        "speedup": rates["ours, files"] / best,
+        "packed_speedup": rates["ours, packed"] / best,
+    }
+
+
+def generate_videos(folder: Path) -> None:
+    """Drifting textures in UCF101's format: 320x240 MPEG-4 with a key frame every 12."""
+    import av
+    from scipy import ndimage
+
+    folder.mkdir()
+    for number in range(8):
+        texture = ndimage.gaussian_filter(np.random.default_rng(number).standard_normal((400, 480, 3)), (3, 3, 0))
+        texture = (128 + 40 * texture / texture.std()).clip(0, 255).astype(np.uint8)
+        with av.open(str(folder / f"{number}.avi"), "w") as container:
+            stream = container.add_stream("mpeg4", rate=25, width=320, height=240, bit_rate=600_000)
+            for shift in range(160):
+                frame = np.ascontiguousarray(texture[shift : shift + 240, shift : shift + 320])
+                container.mux(stream.encode(av.VideoFrame.from_ndarray(frame, "rgb24")))
+            container.mux(stream.encode())
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("parts", nargs="*", metavar="PART", help=f"of {', '.join(_PARTS)} (default: the first two)")
+    parser.add_argument("--json", action="store_true", help="print the results as JSON, and the tables to stderr")
+    parser.add_argument("--quick", action="store_true", help="leave out torch.compile, which takes minutes")
+    parser.add_argument("--rounds", type=int, default=7, help="timed turns of each contender (default: 7)")
+    parser.add_argument("--videos", type=Path, help="a folder of videos for the loader (default: generated ones)")
+    options = parser.parse_args()
+    if set(parts := options.parts or _PARTS[:2]) - set(_PARTS) or options.rounds < 1:
+        parser.error(f"the parts are {', '.join(_PARTS)}, and there is at least one round")
+    if not options.videos and "SOAR_TEST_DATA" in os.environ:
+        options.videos = Path(os.environ["SOAR_TEST_DATA"], "data", "originals", "ucf101")
+
+    gpu = race({"probe": ("jax_contender.py", Case("matmul"))}, 1)["probe"]["platform"] != "cpu"
+    results: Result = {}
+    if "model" in parts:
+        cases = {
+            "train_step": Case("train", method="soar", clips=16 if gpu else 2),
+            "inference": Case("inference", clips=48 if gpu else 3, size=256),
+        }
+        results |= {
+            name: compare_networks(case, gpu, not options.quick, options.rounds) for name, case in cases.items()
+        }
+    if "loader" in parts and all(importlib.util.find_spec(module) for module in ("decord", "soar_jax")):
+        results["loader"] = compare_loaders(options.videos, options.rounds)
+    elif "loader" in parts:
+        say("\nThe loader is not measured. It needs: pip install -e '.[bench]'")
+    shapes = [(name, 1, size) for name in _FRAMES for size in (112, 224)] if "backbones" in parts else []
+    for name, clips, size in shapes + [(name, 8, 112) for name in ("i3d_r50", "resnet18") if "batches" in parts]:
+        for task in ("train", "inference"):
+            case = Case(task, name, "edl", clips, _FRAMES[name], size)
+            results[f"{task} {name} {clips}x{size}"] = compare_networks(case, gpu, False, options.rounds)
+    if options.json:
+        print(
+            json.dumps({"speedup": {name: result["speedup"] for name, result in results.items()}, "details": results})
+        )
+
+
+if __name__ == "__main__":
+    main()

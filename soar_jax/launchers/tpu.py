@@ -1,0 +1,162 @@
+"""Trains on a Cloud TPU queued resource: creates it, installs this checkout, runs, and deletes it at the end."""
+
+import argparse
+import shlex
+import shutil
+import signal
+import subprocess
+import sys
+import tarfile
+import tempfile
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+from soar_jax import stopping
+from soar_jax.errors import SoarError
+from soar_jax.launchers.arguments import CHECKOUT, parse
+
+_SHIPPED = ("soar_jax", "configs", "launch", "pyproject.toml", "README.md", "LICENSE")
+_POLL_SECONDS, _PATIENCE = 30.0, 10  # the second counts questions in a row that get no answer
+_WAITING = ("ACCEPTED", "CREATING", "WAITING_FOR_RESOURCES", "PROVISIONING")
+# The runtime's own Python can be too old.
+_INSTALL = (
+    "mkdir -p soar && tar -xzf soar.tar.gz -C soar && cd soar && python3 -m pip install --quiet --target=.uv uv && "
+    ".uv/bin/uv venv --quiet --clear --python=3.12 && .uv/bin/uv pip install --quiet -e '.[tpu]'"
+)
+_STOP_LEFTOVERS = "pkill -KILL -f 'launch/[t]rain.py --distributed' || true"
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser("launch/tpu.py", description=__doc__, allow_abbrev=False)
+    parser.add_argument("--name", required=True, help="of the queued resource and its node; it must be new")
+    parser.add_argument("--zone", required=True)
+    parser.add_argument("--accelerator-type", required=True, help="such as v5litepod-64")
+    parser.add_argument("--runtime-version", required=True, help="such as v2-alpha-tpuv5-lite")
+    parser.add_argument("--project", help="default: gcloud's")
+    parser.add_argument("--spot", action="store_true", help="cheaper, and can be preempted")
+    options = parse(parser, arguments)
+    if not options.workdir.startswith("gs://"):
+        parser.error("a TPU's disks vanish with it, so --workdir must be on gs://")
+    config = Path(options.config.partition(".py")[0] + ".py")
+    if ".py" in options.config and not (config.parts[0] == "configs" and (CHECKOUT / config).is_file()):
+        parser.error("the workers get only this checkout, so put the config there and name it as configs/NAME.py")
+    if not (options.dry_run or shutil.which("gcloud")):
+        parser.error("there is no gcloud here; install the Google Cloud CLI")
+    try:
+        with (
+            tempfile.TemporaryDirectory() as folder,
+            stopping.handling(stopping.raise_for, signal.SIGTERM, signal.SIGHUP),
+        ):
+            with tarfile.open(archive := Path(folder, "soar.tar.gz"), "w:gz") as tar:
+                for name in _SHIPPED:
+                    tar.add(CHECKOUT / name, name, filter=lambda entry: None if "__pycache__" in entry.name else entry)
+            return _Pod(options, archive).train()
+    except SoarError as error:
+        print(f"Error: {error}", file=sys.stderr)
+        return stopping.FAILED
+    except (KeyboardInterrupt, stopping.Preempted):
+        return stopping.INTERRUPTED
+
+
+class _Pod:
+    def __init__(self, options: argparse.Namespace, archive: Path) -> None:
+        self._options, self._archive, self._name, self._ours = options, archive, options.name, False
+
+    def train(self) -> int:
+        command = shlex.join([".venv/bin/python", "launch/train.py", "--distributed", *self._options.training])
+        try:
+            for attempt in range(self._options.retries + 1):
+                if attempt:
+                    print(f"Retry {attempt} of {self._options.retries}", flush=True)
+                if attempt and self._state() == "ACTIVE":
+                    self._on_workers(_STOP_LEFTOVERS)
+                elif not self._set_up():
+                    continue
+                status, failed = self._on_workers(f"cd soar && {command}")
+                if status == 0:
+                    return 0
+                if failed or (status == stopping.FAILED and self._state() == "ACTIVE"):
+                    raise SoarError("Training failed, and would fail again. Its message is above.")
+            print("Out of retries. The same command carries on from the last checkpoint.", file=sys.stderr)
+            return stopping.PREEMPTED
+        finally:
+            self._release()
+
+    def _set_up(self) -> bool:
+        """Whether the pod is ready. If not, it was preempted on the way."""
+        options = self._options
+        self._release()
+        if not options.dry_run and self._describe():
+            raise SoarError(f"The queued resource {self._name} exists already. Delete it, or choose another --name.")
+        kind = [f"--accelerator-type={options.accelerator_type}", f"--runtime-version={options.runtime_version}"]
+        create = [
+            "queued-resources",
+            "create",
+            self._name,
+            f"--node-id={self._name}",
+            *kind,
+            *["--spot"] * options.spot,
+        ]
+        self._ours = True  # already now, in case of a Ctrl-C during the request
+        if self._gcloud(*create)[0]:
+            self._ours = False
+            raise SoarError("gcloud could not create the TPU. Its message is above.")
+        while (state := self._state()) in _WAITING:
+            time.sleep(_POLL_SECONDS)
+        if state == "FAILED":
+            raise SoarError(f"The request for {self._name} failed. Look at the quota, the zone and the type.")
+        if state != "ACTIVE":
+            return False
+        copy = ["tpu-vm", "scp", str(self._archive), f"{self._name}:soar.tar.gz", "--worker=all"]
+        if (broken := self._gcloud(*copy)[0] or self._on_workers(_INSTALL)[0]) and self._state() == "ACTIVE":
+            raise SoarError("Installing on the workers failed. The message is above.")
+        return not broken
+
+    def _release(self) -> None:
+        if self._ours and self._gcloud("queued-resources", "delete", self._name, "--force")[0]:
+            self._ours = False
+            raise SoarError(f"Could not delete {self._name}, which may still be billed. Delete it by hand.")
+        self._ours = False
+
+    def _state(self) -> str:
+        for _ in range(_PATIENCE):
+            if state := self._describe():
+                return state
+            time.sleep(_POLL_SECONDS)
+        raise SoarError(f"gcloud does not tell the state of {self._name}.")
+
+    def _describe(self) -> str:
+        command = self._command("queued-resources", "describe", self._name, "--format=value(state.state)")
+        if self._options.dry_run:
+            print(shlex.join(command), " # until it is ACTIVE")
+            return "ACTIVE"
+        return subprocess.run(command, capture_output=True, text=True).stdout.strip()
+
+    def _on_workers(self, script: str) -> tuple[int, bool]:
+        # Without keep-alives, the connection to a preempted worker would hang.
+        return self._gcloud(
+            "tpu-vm", "ssh", self._name, "--worker=all", "--ssh-flag=-oServerAliveInterval=30", f"--command={script}"
+        )
+
+    def _gcloud(self, *arguments: str) -> tuple[int, bool]:
+        """The exit status, and whether any host said that it failed for good."""
+        print(shlex.join(command := self._command(*arguments)), flush=True)
+        if self._options.dry_run:
+            return 0, False
+        failed = False
+        with subprocess.Popen(
+            command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, errors="replace"
+        ) as process:
+            try:
+                for line in process.stdout or ():
+                    print(line, end="", flush=True)
+                    failed |= stopping.FAILURE_MARK in line
+            except BaseException:
+                process.terminate()
+                raise
+        return process.returncode, failed
+
+    def _command(self, *arguments: str) -> list[str]:
+        project = [f"--project={self._options.project}"] if self._options.project else []
+        return ["gcloud", "compute", "tpus", *arguments, f"--zone={self._options.zone}", *project, "--quiet"]

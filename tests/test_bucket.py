@@ -1,0 +1,104 @@
+"""Work directories on gs://, with a file system in memory standing in for the bucket."""
+
+import shutil
+import threading
+import time
+
+import fsspec
+import numpy as np
+import pytest
+import safetensors.numpy
+from commands import soar
+from etils.epath import backend
+from fsspec.implementations.memory import MemoryFileSystem
+from runs import settings_for, train, weights
+from torch_reference import ImageResNet
+
+import soar_jax
+from soar_jax import locking
+from soar_jax.data import verification
+from soar_jax.storage import as_path
+from soar_jax.training import scenes
+from soar_jax.training.logs import read_log
+from soar_jax.training.preparation import read_inputs
+from soar_jax.workdir import Workdir
+
+
+class Bucket(MemoryFileSystem):
+    @classmethod
+    def _strip_protocol(cls, path):
+        return super()._strip_protocol(str(path).removeprefix("gs://"))
+
+    def glob(self, path, **options):
+        return [name.lstrip("/") for name in super().glob(path, **options)]
+
+
+@pytest.fixture
+def bucket(monkeypatch):
+    memory = Bucket(global_store=False, skip_instance_cache=True)
+    monkeypatch.setenv("EPATH_USE_TF", "0")
+    monkeypatch.setattr(
+        backend.fsspec_backend, "fs", lambda path: memory if "://" in str(path) else fsspec.filesystem("file")
+    )
+    monkeypatch.setattr(locking, "_RENEWAL_SECONDS", 0.1)
+    return memory
+
+
+def test_a_run_lives_in_a_bucket(bucket, data, finished, tmp_path, monkeypatch):
+    """Only the checkpoints stay outside: Orbax reaches a bucket through its own client, which cannot be replaced."""
+    start = Workdir.__init__
+
+    def with_local_checkpoints(self, path):
+        start(self, path)
+        self.checkpoints = tmp_path / "checkpoints"
+
+    monkeypatch.setattr(Workdir, "__init__", with_local_checkpoints)
+    monkeypatch.chdir(tmp_path)
+    status, output = train(data, "gs://bucket/run")
+    assert status == 0, output
+    np.testing.assert_equal(weights(tmp_path), weights(finished[0]))
+    assert [record["step"] for record in read_log(as_path("gs://bucket/run/log.jsonl"))] == [1, 2, 3, 4, 5, 6]
+    assert bucket.glob("gs://bucket/run/tensorboard/events*") and b"AUROC" in bucket.cat("gs://bucket/run/report.html")
+    video = data / "unknown" / "0.mp4"
+    assert soar_jax.load("gs://bucket/run").predict(video) == soar_jax.load(finished[0]).predict(video)
+    assert [path.name for path in tmp_path.iterdir()] == ["checkpoints"]
+
+
+def test_a_lease_refuses_a_live_holder_and_outlasts_a_dead_one(bucket):
+    folder, entered, done = as_path("gs://bucket/run"), threading.Event(), threading.Event()
+
+    def hold():
+        with locking.exclusive(folder, ""):
+            entered.set()
+            done.wait(30)
+
+    (holder := threading.Thread(target=hold)).start()
+    entered.wait(30)
+    with pytest.raises(soar_jax.SoarError, match="taken"), locking.exclusive(folder, "taken"):
+        pass
+    done.set()
+    holder.join()
+    (folder / ".lease").write_text("left by a dead process")
+    with locking.exclusive(folder, "taken"):
+        time.sleep(0.2)
+        assert (folder / ".lease").read_text() != "left by a dead process"
+    assert not (folder / ".lease").exists()
+
+
+def test_after_prepare_a_bare_machine_repeats_nothing(data, tmp_path, monkeypatch):
+    file = tmp_path / "resnet18.safetensors"
+    safetensors.numpy.save_file({k: v.numpy() for k, v in ImageResNet(18, 10).state_dict().items()}, file)
+    settings = settings_for(data) | {"adascls.enabled": True, "model.backbone": "resnet18", "model.weights": file}
+    settings |= {"scenes.source": "clusters", "scenes.weights": file, "scenes.frames": 1, "test.scene_bias": False}
+    status, output = soar("prepare", "--config=demo", f"--workdir={tmp_path / 'run'}", **settings)
+    assert status == 0, output
+
+    file.unlink()
+    monkeypatch.setenv("SOAR_CACHE", str(tmp_path / "empty"))
+    monkeypatch.setattr(scenes, "run_pass", None)
+    monkeypatch.setattr(verification, "examine_video", None)
+    folder = Workdir(shutil.move(tmp_path / "run", tmp_path / "mounted"))
+    inputs = read_inputs(folder.read().config, folder)
+    assert inputs.run.inputs == folder.read().inputs
+    np.testing.assert_array_equal(inputs.weights.state_dict["fc.weight"], ImageResNet(18, 10).fc.weight)
+    assert inputs.network.labels(inputs.parts["train"], inputs.run.parts["train"]).sum() == 6
