@@ -88,6 +88,6 @@ def run(finished, tmp_path):
 
 
 @pytest.fixture
-def no_more_reports(finished, monkeypatch):
-    """`finished` has written one, and they are slow."""
+def no_more_reports(monkeypatch):
+    """They are slow. `finished` has one, since fixtures of the session come first."""
     monkeypatch.setattr("soar_jax.evaluation.evaluate.write_report", lambda *_: None)

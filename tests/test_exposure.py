@@ -88,8 +88,8 @@ def test_clips_are_cut_at_shots_without_the_still_blank_and_short_ones(tmp_path)
     def shot(count, seed, tint):
         return (waves(count, seed=seed) * np.array(tint)).astype(np.uint8)
 
-    still = shot(1, 2, [0.3, 1, 0.3]).repeat(40, axis=0)
-    parts = [shot(50, 0, [1, 0.3, 0.3]), still, shot(150, 1, [0.3, 0.3, 1]), 0 * still, shot(10, 3, [1, 1, 0.2])]
+    still = shot(1, 2, [0.8, 0.2, 1]).repeat(40, axis=0)
+    parts = [shot(50, 0, [1, 0.3, 0.3]), still, shot(150, 1, [0.2, 0.7, 0.9]), 0 * still, shot(10, 3, [1, 1, 0.2])]
     source = write_video(tmp_path / "footage" / "trailers" / "a.mp4", np.concatenate(parts))
     (tmp_path / "footage" / "broken.mp4").touch()
     status, output = soar("clips", tmp_path / "footage", tmp_path / "clips")

@@ -19,8 +19,6 @@ from videos import damage_middle
 from soar_jax.stopping import FAILURE_MARK
 from soar_jax.training.checkpoints import latest_step
 
-pytestmark = pytest.mark.usefixtures("no_more_reports")
-
 
 def pod(folders, *arguments, signals=("", "")):
     """Each host's exit status and output. They start in `folders`."""
@@ -64,7 +62,9 @@ def training(data, tmp_path_factory):
     return ["train", "--config=demo", *(f"--config.{key}={value}" for key, value in settings.items())]
 
 
-def test_two_hosts_survive_a_signal_and_a_death_and_end_as_one_process_does(training, tmp_path, record_property):
+def test_two_hosts_survive_a_signal_and_a_death_and_end_as_one_process_does(
+    training, tmp_path, record_property, no_more_reports
+):
     here, arguments = [tmp_path] * 2, [*training, "--workdir=pod"]
     statuses, outputs = pod(here, *arguments, signals=("", "1:SIGTERM"))
     assert statuses == [75, 75] and latest_step(tmp_path / "pod" / "checkpoints") == 1, outputs

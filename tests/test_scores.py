@@ -141,7 +141,7 @@ def test_openmax_equals_a_video_by_video_calculation():
 
 @pytest.mark.parametrize("name", ["mc_dropout", "bnn_svi"])
 def test_stochastic_scores_converge_to_pytorchs_bald(name, monkeypatch):
-    monkeypatch.setattr("soar_jax.evaluation.scores._PASSES", 6000)
+    monkeypatch.setattr("soar_jax.evaluation.rules._PASSES", 6000)
     reference, sets = reference_for(name)
     videos = first(sets["test"], slice(None, None, 25))
     features = torch.tensor(videos.view_features).float().expand(6000, -1, -1, -1)

@@ -22,7 +22,7 @@ from soar_jax.storage import replacing
 _THUMBNAIL = (72, 128)  # shrinking this far averages a camera's noise away
 _LOOK_BACK = 0.25  # seconds over which change is measured, so that slow motion counts too
 _LEAST_CHANGE, _LEAST_MOVING = 12, 0.002  # a pixel's step in brightness, and the share of pixels that make one
-_LEAST_CONTRAST = 4.0  # the standard deviation of brightness
+_LEAST_CONTRAST = 2.0  # the standard deviation of brightness
 
 
 class _Survey(NamedTuple):

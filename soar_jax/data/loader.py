@@ -13,7 +13,7 @@ from ml_collections import ConfigDict
 from soar_jax import hosts
 from soar_jax.data.canvas import cut_views
 from soar_jax.data.footage import open_footage
-from soar_jax.data.parallel import prefetched
+from soar_jax.data.parallel import thread_count
 from soar_jax.data.raw import RawClip, stack
 from soar_jax.data.sampling import training_view
 from soar_jax.data.verification import VideoSet
@@ -81,7 +81,9 @@ def _batches(order: grain.MapDataset, config: ConfigDict, first_step: int) -> Ba
     offset = hosts.index() * share
     ours = grain.MapDataset.range(first_step * size, sys.maxsize >> 16)
     ours = ours.map(lambda n: examples[n // share * whole + offset + n % share])
-    with prefetched(ours, config.data.workers, ahead=size) as loaded:
+    threads = thread_count(config.data.workers)
+    options = grain.ReadOptions(num_threads=threads, prefetch_buffer_size=size + threads)
+    with contextlib.closing(iter(ours.to_iter_dataset(options))) as loaded:
         while True:
             clips, numbers = zip(*itertools.islice(loaded, size), strict=True)
             yield stack(clips), np.array(numbers)

@@ -1,11 +1,12 @@
 """Ordered work on many threads, in bounded memory."""
 
+import collections
 import contextlib
 import os
-from collections.abc import Callable, Generator, Sequence
-from typing import Any, TypeVar
+from collections.abc import Callable, Generator, Iterable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import TypeVar
 
-import grain
 from tqdm import tqdm
 
 Item = TypeVar("Item")
@@ -18,17 +19,26 @@ def thread_count(requested: int) -> int:
     return requested or min(cores, 32)
 
 
-def prefetched(dataset: grain.MapDataset, workers: int, ahead: int) -> contextlib.closing[Any]:
-    options = grain.ReadOptions(num_threads=thread_count(workers), prefetch_buffer_size=ahead + thread_count(workers))
-    return contextlib.closing(iter(dataset.to_iter_dataset(options)))
+def ordered_map(
+    function: Callable[[Item], Result], items: Iterable[Item], workers: int
+) -> Generator[Result, None, None]:
+    """`map` on threads. Unlike an executor's, it runs only a little ahead of its reader."""
+    threads, running = thread_count(workers), collections.deque[Future[Result]]()
+    executor = ThreadPoolExecutor(threads)
+    try:
+        for item in items:
+            running.append(executor.submit(function, item))
+            if len(running) > 2 * threads:
+                yield running.popleft().result()
+        while running:
+            yield running.popleft().result()
+    finally:
+        executor.shutdown(cancel_futures=True)
 
 
 def map_videos(
     function: Callable[[Item], Result], items: Sequence[Item], workers: int, title: str
 ) -> Generator[Result, None, None]:
-    """`map` with a progress bar. `function` must not return None, which Grain would drop."""
-    if not items:
-        return
-    dataset = grain.MapDataset.range(len(items)).map(lambda number: function(items[number]))
-    with prefetched(dataset, workers, ahead=thread_count(workers)) as results:
-        yield from tqdm(results, title, len(items), unit="video", disable=None)
+    """The same with a progress bar."""
+    with contextlib.closing(ordered_map(function, items, workers)) as results:
+        yield from tqdm(results, title, len(items), unit="video", disable=None if items else True)

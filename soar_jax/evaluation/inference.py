@@ -1,17 +1,17 @@
 """Runs a network over the views of many videos, in full batches and bounded memory."""
 
 import collections
+import contextlib
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
-import grain
 import jax
 import numpy as np
 
 from soar_jax.data.canvas import cut_views
 from soar_jax.data.footage import Footage
-from soar_jax.data.parallel import prefetched
+from soar_jax.data.parallel import ordered_map
 from soar_jax.data.raw import RawClip, stack
 from soar_jax.data.sampling import View
 from soar_jax.data.video import UnreadableVideoError
@@ -31,9 +31,9 @@ def infer(
     waiting: collections.deque[list[int] | UnreadableVideoError] = collections.deque()  # each view's clip
     done: list[Arrays] = []
 
-    def cut(number: int) -> tuple[list[RawClip], list[int] | UnreadableVideoError]:
+    def cut(job: Job) -> tuple[list[RawClip], list[int] | UnreadableVideoError]:
         try:
-            footage, views = choose(jobs[number])
+            footage, views = choose(job)
             distinct = {view: place for place, view in enumerate(dict.fromkeys(views))}
             return cut_views(footage, list(distinct)), [distinct[view] for view in views]
         except UnreadableVideoError as error:
@@ -52,12 +52,11 @@ def infer(
             else:
                 yield places
 
-    if jobs:
-        with prefetched(grain.MapDataset.range(len(jobs)).map(cut), workers, ahead=1) as loaded:
-            for outputs in _outputs(network, clips(loaded)):
-                done.append(outputs)
-                yield from finished()
-        yield from finished()
+    with contextlib.closing(ordered_map(cut, jobs, workers)) as loaded:
+        for outputs in _outputs(network, clips(loaded)):
+            done.append(outputs)
+            yield from finished()
+    yield from finished()
 
 
 def _outputs(network: CompiledNetwork, clips: Iterator[RawClip]) -> Iterator[Arrays]:

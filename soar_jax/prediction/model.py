@@ -26,7 +26,7 @@ from soar_jax.training.preprocess import rgb_clips
 
 Input = str | os.PathLike[str] | np.ndarray  # a video file, a folder of frame images, or uint8 RGB [N, H, W, 3]
 _TOP = 5
-_WINDOWS_AT_ONCE, _TIMELINE_WORKERS = 8, 2  # together they bound a timeline's memory
+_WINDOWS_AT_ONCE, _TIMELINE_WORKERS = 6, 2  # together they bound a timeline's memory
 
 
 @dataclasses.dataclass(frozen=True)

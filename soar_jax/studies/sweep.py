@@ -19,8 +19,6 @@ from soar_jax.training.finetuning import baseline_config
 from soar_jax.training.train import train_and_evaluate
 from soar_jax.training.validation import validate
 
-__all__ = ["Row", "sweep"]
-
 
 def sweep(study: str, config: ConfigDict, seeds: int, folder: Path) -> None:
     """Runs are named by their settings, so studies in one folder share them, and calling again carries on."""

@@ -27,12 +27,14 @@ def run_steps(
     """Takes the `steps`, counted from 1. Saves after each epoch, every `save_seconds`, and if any host is signalled."""
     with deferred_signals() as signals, ThreadPoolExecutor(1) as feeder:
         upcoming, saved_at = feeder.submit(lambda: learner.shard(next(batches))), time.monotonic()
+        advance = learner.step.lower(state, upcoming.result()).compile()
+        hosts.gather(None)  # a host waits only briefly for the others in its first step, but for long here
         for step in steps:
             idle_since = time.monotonic()
             batch = upcoming.result()
             waited = time.monotonic() - idle_since
             upcoming = feeder.submit(lambda: learner.shard(next(batches)))  # while the devices compute
-            state, metrics = learner.step(state, batch)
+            state, metrics = advance(state, batch)
             values = _finite(step, metrics)
             news = hosts.gather([max(signals, default=0), time.monotonic() - saved_at > save_seconds, waited])
             signal, overdue, waited = map(max, zip(*news, strict=True))
