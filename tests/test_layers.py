@@ -58,8 +58,8 @@ def assert_same_with_gradients(ours, theirs, *arguments):
 @pytest.mark.parametrize("devices", [1, 4])
 def test_each_lowering_equals_a_3d_convolution(shape, kernel, stride, devices, monkeypatch):
     monkeypatch.setattr(jax, "device_count", lambda: devices)
+    monkeypatch.setattr(conv2d, "_FEWEST_PRODUCTS", 0)
     monkeypatch.setattr(conv2d, "_CACHED_VALUES", 64)  # so that one device loops over the frames
-    jax.clear_caches()
     rng, groups = np.random.default_rng(0), 2 if kernel[3:] == (4, 6) else 1
     assert_same_with_gradients(
         lambda x, w: conv3d(x, w, stride),
@@ -72,7 +72,8 @@ def test_each_lowering_equals_a_3d_convolution(shape, kernel, stride, devices, m
 
 
 @pytest.mark.parametrize("platform", ["cuda", "tpu"])
-def test_accelerators_get_native_convolution_gradients(platform):
+def test_accelerators_get_native_convolution_gradients(platform, monkeypatch):
+    monkeypatch.setattr(conv2d, "_FEWEST_PRODUCTS", 0)
     gradient = jax.jit(jax.grad(lambda x, w: conv3d(x, w, (1, 2, 2)).sum(), argnums=(0, 1)))
     lowered = gradient.trace(jnp.ones((2, 4, 8, 8, 8)), jnp.ones((3, 3, 3, 8, 8))).lower(lowering_platforms=(platform,))
     assert lowered.as_text().count("stablehlo.convolution") == 2

@@ -11,7 +11,7 @@ import numpy as np
 from etils import epath
 
 from soar_jax.data.parallel import map_videos
-from soar_jax.data.shards import read_example, record_positions
+from soar_jax.data.shards import load_readers, read_example, record_positions
 from soar_jax.data.verification import short_digest
 from soar_jax.data.video import Origin, Record, UnreadableVideoError, Video
 from soar_jax.errors import SoarError
@@ -43,6 +43,7 @@ def read_dataset(name: str, split: str | None, training: bool, workers: int = 0)
             f"{name} has several configs. Name one: {', '.join(f'{name}/{f.parent.name}' for f in folders)}."
         )
     folder = folders[0]
+    load_readers()
     try:
         info = json.loads((folder / "dataset_info.json").read_text())
         lengths = {entry["name"]: entry["shardLengths"] for entry in info["splits"]}

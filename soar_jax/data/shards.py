@@ -1,6 +1,7 @@
 """Random access to the records of TFDS shards, ArrayRecord or TFRecord, without TensorFlow."""
 
 import functools
+import importlib
 import struct
 from collections.abc import Iterator
 from typing import Any
@@ -10,6 +11,12 @@ from etils import epath
 from soar_jax.data.video import UnreadableVideoError
 
 _TFRECORD_HEADER, _TFRECORD_FOOTER = struct.Struct("<Q4x"), 4  # a length and its checksum; the content's checksum
+
+
+def load_readers() -> None:
+    """Imports what reading needs, ahead of the loader's threads, which would otherwise all do so at once."""
+    for module in ("tensorflow_datasets.proto.tf_example_pb2", "array_record.python.array_record_data_source"):
+        importlib.import_module(module)
 
 
 def read_example(shard: str, position: int) -> Any:

@@ -26,8 +26,8 @@ class Calibration(NamedTuple):
     def describe(self) -> str:
         kind = {"held_out": "held-out", "calibration": "calibration", "test": "test"}[self.source]
         text = (
-            f"A video is unknown if its {self.score} is above {self.threshold:.4g}. That is set on {self.videos} "
-            f"{kind} videos, to reject {100 * self.rejection:g}% of known ones."
+            f"A video is unknown if its score, {self.score}, is above {self.threshold:.4g}. That is set on "
+            f"{self.videos} {kind} videos, to reject {100 * self.rejection:g}% of known ones."
         )
         if (needed := math.ceil(1 / self.rejection) - 1) > self.videos:
             text += f" They are too few: that takes {needed}, so expect about {1 / (self.videos + 1):.0%}."

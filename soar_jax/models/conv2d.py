@@ -16,15 +16,23 @@ from jax import lax
 
 from soar_jax.models import winograd
 
+_FEWEST_PRODUCTS = 2**25  # a smaller convolution would spend more on compiling than it saves
 _CACHED_VALUES = 2**18  # frames are taken a few at a time, so that what is made of them stays in the cache
 _FEWEST_TILES = 48  # to pay for mixing the kernel
 _FEWEST_CHANNELS = 48  # likewise for mixing the tiles; it is compared with I·O / (I + O)
 _SHORT_ROW = 16  # XLA's convolution reads the whole kernel again for each row of its output
 
 
-@functools.partial(jax.custom_vjp, nondiff_argnums=(2, 3))
 def conv_frames(frames: jax.Array, kernel: jax.Array, stride: int, margin: int) -> jax.Array:
     """Convolves frames [F, H, W, I], padded by `margin` on all sides, with a kernel [k, k, I, O]."""
+    if jax.export.is_symbolic_dim(frames.shape[0]):  # an export, for any platform and batch
+        return _native(frames, kernel, stride, margin)
+    products = math.prod(frames.shape[:3]) * kernel.size / stride**2
+    return (_tuned if products >= _FEWEST_PRODUCTS else _native)(frames, kernel, stride, margin)
+
+
+@functools.partial(jax.custom_vjp, nondiff_argnums=(2, 3))
+def _tuned(frames: jax.Array, kernel: jax.Array, stride: int, margin: int) -> jax.Array:
     (inputs, outputs), tile = kernel.shape[2:], _tile(frames, kernel, stride)
     native = functools.partial(_native, frames, kernel, stride, margin)
 
@@ -60,7 +68,7 @@ def _native(frames: jax.Array, kernel: jax.Array, stride: int, margin: int) -> j
 def _tile(frames: jax.Array, kernel: jax.Array, stride: int) -> int:
     """The side of Winograd's tiles, or 0 where they do not help."""
     count, height, width, _ = frames.shape
-    if stride > 1 or frames.dtype != jnp.float32 or len(kernel) > 4 or jax.export.is_symbolic_dim(count):
+    if stride > 1 or frames.dtype != jnp.float32 or len(kernel) > 4:
         return 0
     tiles = {
         side: count * math.ceil(height / side) * math.ceil(width / side) for side in (4, 2) if side >= len(kernel) - 1
@@ -82,7 +90,7 @@ def _chunks(x: jax.Array, size: int) -> jax.Array:
 
 
 def _forward(frames: jax.Array, kernel: jax.Array, stride: int, margin: int) -> tuple[jax.Array, Any]:
-    return conv_frames(frames, kernel, stride, margin), (frames, kernel)
+    return _tuned(frames, kernel, stride, margin), (frames, kernel)
 
 
 def _backward(stride: int, margin: int, saved: Any, cotangent: jax.Array) -> tuple[jax.Array, jax.Array]:
@@ -142,4 +150,4 @@ def _in_blocks(pixels: jax.Array, first: int) -> jax.Array:
     return lax.collapse(pixels.swapaxes(first + 1, first + 2), first + 2, first + 4)
 
 
-conv_frames.defvjp(_forward, _backward)
+_tuned.defvjp(_forward, _backward)
