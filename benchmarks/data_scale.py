@@ -15,6 +15,7 @@ from pathlib import Path
 
 import av
 import numpy as np
+from long_video import repeat_video
 
 from soar_jax import read_frames
 from soar_jax.config import default_config
@@ -55,15 +56,7 @@ def long_list(folder: Path, table: bool) -> str:
 
 def hour(folder: Path) -> str:
     write_video(folder / "piece.mp4", 250, 360, 640)
-    with av.open(folder / "hour.mp4", "w") as whole:
-        for repeat in range(HOUR // 250):
-            with av.open(folder / "piece.mp4") as piece:
-                stream = whole.streams.video[0] if repeat else whole.add_stream_from_template(piece.streams.video[0])
-                shift = repeat * (piece.streams.video[0].duration or 0)
-                for packet in piece.demux(video=0):
-                    if packet.pts is not None and packet.dts is not None:
-                        packet.pts, packet.dts, packet.stream = packet.pts + shift, packet.dts + shift, stream
-                        whole.mux(packet)
+    repeat_video(folder / "piece.mp4", folder / "hour.mp4", HOUR // 250)
     before, times = peak_gigabytes(), []
     for first in (HOUR - 100, HOUR // 2 + 150):
         start = time.perf_counter()

@@ -29,7 +29,7 @@ def prepare(options: Namespace, overrides: Overrides) -> None:
 
 
 def evaluate(options: Namespace, overrides: Overrides) -> None:
-    _start_process(options, options.workdir)
+    _start_process(options)
     from soar_jax.evaluation.evaluate import evaluate
 
     evaluate(options.workdir, overrides)
@@ -163,7 +163,7 @@ def _start_process(options: Namespace, workdir: str = "") -> None:
         options.distributed = True
         hosts.connect(*meeting)
     # A pod's hosts are new after each preemption, and only the leader writes to the cache.
-    shared = options.distributed or is_remote(workdir)
+    shared = bool(workdir) and (options.distributed or is_remote(workdir))
     keep_compilations(
         str(as_path(workdir) / "compilations" if shared else cache_dir("compilations")), bounded=not shared
     )

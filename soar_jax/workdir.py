@@ -15,7 +15,7 @@ from soar_jax.data.verification import VideoSet, location
 from soar_jax.errors import SoarError, some_of
 from soar_jax.locking import exclusive
 from soar_jax.settings import is_finetuning
-from soar_jax.storage import as_path, check_format, load_arrays, read_arrays, save_arrays, write_json
+from soar_jax.storage import AnyPath, as_path, check_format, load_arrays, read_arrays, save_arrays, write_json
 
 FORMAT = 1  # of run.json and of the checkpoints beside it
 METRICS_FORMAT = 1  # of metrics.json and curves.json
@@ -108,6 +108,10 @@ class Workdir:
         """The digests of the files that were sound at the start, by file version."""
         saved = load_arrays(self.digests) if self.record.exists() else None
         return {} if saved is None else dict(saved["examined"].tolist())
+
+    def prepared_weights(self) -> AnyPath:
+        """Where `prepare` has put them, if it has."""
+        return inner if (inner := Workdir(self.baseline).weights).exists() else self.weights
 
     def training_digests(self) -> np.ndarray:
         """Of the videos of data.train, held out or not."""

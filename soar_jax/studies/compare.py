@@ -150,7 +150,10 @@ def _check_same_videos(results: list[Result]) -> None:
     first: dict[str, Result] = {}
     for result in results:
         for name, listing in result.metrics["listings"].items():
-            if name != "train" and first.setdefault(name, result).metrics["listings"][name] != listing:
+            if (
+                name not in ("train", "calibration")
+                and first.setdefault(name, result).metrics["listings"][name] != listing
+            ):
                 raise SoarError(
                     f"{first[name].folder} and {result.folder} were measured on different videos as {name}, so they "
                     "cannot be compared. Evaluate both on the same."

@@ -53,7 +53,7 @@ def read_inputs(config: ConfigDict, folder: Workdir) -> Inputs:
 
     weights, digests = None, {}
     if config.model.weights and not baseline:
-        weights = read_weights(config.model.weights, "model.weights", folder.weights)
+        weights = read_weights(config.model.weights, "model.weights", folder.prepared_weights())
         backbone_values(weights, config)
         digests["model.weights"] = weights.digest
     network = scene_network(config, folder, training=True)

@@ -41,7 +41,7 @@ class SceneNetwork:
 
     def __init__(self, config: ConfigDict, folder: Workdir) -> None:
         self._scenes, self._workers, self._folder = config.scenes, config.data.workers, folder
-        self.weights = weights = read_weights(config.scenes.weights, "scenes.weights", folder.weights)
+        self.weights = weights = read_weights(config.scenes.weights, "scenes.weights", folder.prepared_weights())
         self._classifier = config.scenes.source == "places365"
         spec = IMAGE_RESNETS["resnet50" if any(".conv3." in key for key in weights.state_dict) else "resnet18"]
         self._model = nnx.eval_shape(lambda: Recognizer(spec, _PLACES, rngs=nnx.Rngs(0)))
