@@ -19,5 +19,7 @@ def get_config() -> ConfigDict:
     config.scenes.source = "given"
     config.train.update(epochs=4, batch_size=16, optimizer="adamw", learning_rate=0.003, weight_decay=0.01)
     config.train.update(schedule="cosine", warmup_epochs=0.5)
+    # This network finds evidence for its shapes in many real videos, whose features still lie far from theirs.
+    config.calibration.score = "mahalanobis"
     config.test.update(clips=2, crops=1)
     return config

@@ -14,6 +14,7 @@ from soar_jax.training import checkpoints
 SETTINGS = {
     "adascls.enabled": False,
     "data.calibration": "",
+    "calibration.score": "",
     "clip.frames": 4,
     "clip.short_side": 32,
     "clip.size": 32,

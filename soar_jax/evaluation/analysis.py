@@ -32,7 +32,8 @@ class Analysis:
     answers: dict[str, np.ndarray]  # by set: the best known class
     truths: np.ndarray  # the test videos' classes
     unknown_sets: dict[str, Subset]
-    threshold: float  # for the default score: the calibrated one, unless the test videos set that
+    deciding: str  # the score that has the threshold
+    threshold: float  # the calibrated one, unless the test videos set that
 
 
 def analyse(
@@ -64,14 +65,15 @@ def analyse(
     results |= {"thresholds": thresholds, "cka": {}} | ({"shifted": closed["shifted"]} if "shifted" in closed else {})
     whole = {name.removeprefix("unknown/"): Subset(name, slice(None)) for name in sets if name.startswith("unknown/")}
     answers = {name: ranking[:, 0] for name, ranking in rankings.items()}
-    threshold = calibration.threshold if calibration and calibration.independent else thresholds[default]["train_95"]
-    results["classes"] = by_class(scores["test"][default] > threshold, answers["test"], truths["test"], classes)
+    deciding = calibration.score if calibration else default
+    threshold = calibration.threshold if calibration and calibration.independent else thresholds[deciding]["train_95"]
+    results["classes"] = by_class(scores["test"][deciding] > threshold, answers["test"], truths["test"], classes)
     if calibration:
         results["calibration"] = calibration._asdict()
     if calibration and calibration.independent:
         judged = [name for name in sets if name not in ("train", "calibration")]
-        results["rejected"] = {name: float(np.mean(scores[name][default] > threshold)) for name in judged}
-    analysis = Analysis(results, {}, scores, answers, truths["test"], whole | subsets, threshold)
+        results["rejected"] = {name: float(np.mean(scores[name][deciding] > threshold)) for name in judged}
+    analysis = Analysis(results, {}, scores, answers, truths["test"], whole | subsets, deciding, threshold)
     for name, subset in analysis.unknown_sets.items():
         _open_set(analysis, name, subset, sets, len(classes))
     if len(whole) > 1:

@@ -179,7 +179,7 @@ def _measure(
         print(calibration.describe())
         return None
     makers, subsets = extended(SCORES, "SCORES", config), _without_overlap(config.data.unknown, outputs)
-    analysis = analyse(outputs, reference, run.classes, makers, score_name(config), subsets, calibration)
+    analysis = analyse(outputs, reference, run.classes, makers, method_of(config).score, subsets, calibration)
 
     metrics = analysis.metrics | {
         "format": METRICS_FORMAT,

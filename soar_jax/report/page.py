@@ -61,11 +61,12 @@ def write_report(
             classes=run.classes,
             metrics=metrics,
             headings=HEADINGS,
+            deciding=analysis.deciding,
             calibration=Calibration(**metrics["calibration"]).describe() if "calibration" in metrics else "",
             sets={name: _set_figures(name, analysis) for name in metrics["unknown"]},
             rejected={
-                name: np.mean(analysis.scores["test"][metrics["score"]] > value)
-                for name, value in metrics["thresholds"][metrics["score"]].items()
+                name: np.mean(analysis.scores["test"][analysis.deciding] > value)
+                for name, value in metrics["thresholds"][analysis.deciding].items()
             },
             confusion=_uri(figures.confusion(counts, run.classes)),
             confusions=_commonest_confusions(counts, run.classes),
@@ -85,13 +86,13 @@ def _set_figures(name: str, analysis: Analysis) -> dict[str, str | None]:
     default, bias = analysis.metrics["score"], analysis.metrics["scene_bias"].get(name, {})
     lines = {score: [Trace(curves, bias.get(score))] for score, curves in analysis.curves[name].items()}
     parent, rows = analysis.unknown_sets[name]
-    known, unknown = analysis.scores["test"][default], analysis.scores[parent][default][rows]
-    thresholds = analysis.metrics["thresholds"][default] | (
+    known, unknown = analysis.scores["test"][analysis.deciding], analysis.scores[parent][analysis.deciding][rows]
+    thresholds = analysis.metrics["thresholds"][analysis.deciding] | (
         {"calibrated": analysis.threshold} if "rejected" in analysis.metrics else {}
     )
     return {
         "detection": _uri(detection_figure(lines)),
-        "histogram": _uri(figures.histogram(known, unknown, default, thresholds)),
+        "histogram": _uri(figures.histogram(known, unknown, analysis.deciding, thresholds)),
         "scenes": _uri(scene_figure({default: lines[default]})),
     }
 
@@ -112,7 +113,7 @@ def _commonest_confusions(counts: np.ndarray, classes: list[str]) -> list[tuple[
 
 
 def _mistakes(analysis: Analysis, videos: dict[str, list[Video]], classes: list[str]) -> dict[str, list[Mistake]]:
-    default = analysis.metrics["score"]
+    default = analysis.deciding
     threshold, known = analysis.threshold, analysis.scores["test"][default]
 
     def worst(name: str, wrong: np.ndarray, sign: int) -> list[Mistake]:

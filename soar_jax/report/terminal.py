@@ -35,7 +35,7 @@ def summary(metrics: dict[str, Any]) -> str:
         headings = [title, *HEADINGS.values()]
         lines += ["", tabulate(rows, headings, colalign=["left", *["right"] * len(HEADINGS)])]
     if metrics["unknown"]:
-        lines.append("* The score that decides. Unknown is the positive class.")
+        lines.append("* The method's own score. Unknown is the positive class.")
     lines += ["", Calibration(**metrics["calibration"]).describe()]
     if "rejected" in metrics:
         shares = [f"{share:.1%} of {name.removeprefix('unknown/')}" for name, share in metrics["rejected"].items()]

@@ -100,7 +100,7 @@ def uses_scenes(config: Config) -> bool:
 
 
 def score_name(config: Config) -> str:
-    """The score that gets the threshold, and that reports lead with."""
+    """The score that gets the threshold."""
     return config.calibration.score or method_of(config).score
 
 

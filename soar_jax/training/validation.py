@@ -50,6 +50,8 @@ def validate(config: ConfigDict) -> None:
         f"config.scenes.source = {config.scenes.source} needs config.scenes.weights.": (
             uses_scenes(config) and config.scenes.source != "given" and not config.scenes.weights
         ),
+        f"The method {config.method} names the score {method.score!r}, which does not exist.": method.score
+        not in scores,
         f"There is no score {score!r}. config.calibration.score can be {', '.join(scores)}.": score not in scores,
         f"The score {score} does not apply to {config.method}. Set another config.calibration.score.": not applies.get(
             score, True
