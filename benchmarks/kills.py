@@ -8,63 +8,61 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
 from pathlib import Path
+from typing import NamedTuple
 
 from soar_jax.training import checkpoints
 
-DEMO = ("--config=demo", "--config.data.train=demo:calibration", "--config.train.epochs=16")
+DEMO = ("--config=demo", "--config.data.train=demo:calibration", "--config.train.epochs=30")
+_SMALL = ("--config.clip.frames=4", "--config.clip.size=32")
 _UNEVALUATED = ("--config.data.test=", "--config.data.unknown=", "--config.data.calibration=")
+_LAST_SHARE = 0.6  # of the steps; the rest is room for the last kill to land
 
 
-def survive(kills: int, arguments: list[str], folder: Path) -> tuple[bool, int]:
-    """Whether the weights and the optimiser's state end up the same, and how many kills cut a save short."""
-    rng, torn = random.Random(0), 0
+class Outcome(NamedTuple):
+    identical: bool  # the weights and the optimiser's state, bit for bit
+    torn_saves: int
+    resumed_from: list[int]  # the newest checkpoint after each kill
+
+
+def survive(kills: int, arguments: list[str], folder: Path) -> Outcome:
+    rng, torn, resumed_from = random.Random(0), 0, []
     command = [sys.executable, str(Path(__file__).parents[1] / "launch" / "train.py"), *arguments, *_UNEVALUATED]
     calm, killed = folder / "calm", folder / "killed"
 
-    def saving() -> list[Path]:
-        return list(killed.glob("checkpoints/*tmp*"))
+    def reached(step: int, since: float) -> bool:
+        log = killed / "log.jsonl"
+        return log.exists() and log.stat().st_mtime > since and log.read_text().count("\n") >= step
 
-    def kill(process: subprocess.Popen[bytes], moment: Callable[[], bool], delay: float) -> None:
-        while not moment():
-            if process.poll() is not None:
-                raise SystemExit(f"The run ended with status {process.returncode} before all kills. Train for longer.")
-            time.sleep(0.002)
-        time.sleep(delay)
-        process.kill()
+    def saving() -> bool:
+        return any(killed.glob("checkpoints/*tmp*"))
 
     subprocess.run([*command, f"--workdir={calm}"], check=True, stdout=subprocess.DEVNULL)
-    for number in range(kills):
-        started, log = time.time(), killed / "log.jsonl"
-
-        def stepped(log: Path = log, started: float = started) -> bool:
-            step = checkpoints.latest_step(killed / "checkpoints") or 0
-            return log.exists() and log.stat().st_mtime > started and log.read_text().count("\n") > step
-
-        moments: list[tuple[Callable[[], bool], float]] = [
-            (lambda: stepped() and bool(saving()), 0.03),
-            (stepped, 1.0),
-            (lambda: True, 6.0),  # while it starts up
-            (stepped, 4.0),
-        ]
-        moment, longest = moments[number % len(moments)]
+    last = checkpoints.saved_steps(calm / "checkpoints")[-1]
+    for number, step in enumerate(sorted(rng.sample(range(last // 10, int(_LAST_SHARE * last)), kills))):
+        started, in_a_save = time.time(), number % 2 == 0
         with subprocess.Popen([*command, f"--workdir={killed}"], stdout=subprocess.DEVNULL) as process:
-            kill(process, moment, rng.uniform(0, longest))
-        torn += any(path.stat().st_mtime > started for path in saving())
-        print(
-            f"Kill {number + 1}: the newest checkpoint is {checkpoints.latest_step(killed / 'checkpoints')}", flush=True
-        )
+            if number % 10 == 9:
+                time.sleep(rng.uniform(0, 8))  # while it starts up
+            else:
+                while not (reached(step, started) and saving() == in_a_save):
+                    if process.poll() is not None:
+                        raise SystemExit(f"The run ended with status {process.returncode} before kill {number + 1}.")
+                    time.sleep(0.002)
+                time.sleep(rng.uniform(0, 0.03))
+            process.kill()
+        torn += in_a_save and saving()
+        resumed_from.append(checkpoints.latest_step(killed / "checkpoints") or 0)
     subprocess.run([*command, f"--workdir={killed}"], check=True, stdout=subprocess.DEVNULL)
 
-    ends = [(path := run / "checkpoints", checkpoints.saved_steps(path)[-1]) for run in (calm, killed)]
-    values = [{name: array.tobytes() for name, array in checkpoints.read(*end).items()} for end in ends]
-    return values[0] == values[1], torn
+    ends = [checkpoints.read(run / "checkpoints", last) for run in (calm, killed)]
+    ours, theirs = ({name: array.tobytes() for name, array in end.items()} for end in ends)
+    return Outcome(ours == theirs, torn, resumed_from)
 
 
 if __name__ == "__main__":
-    count = int(sys.argv[1]) if sys.argv[1:] else 20
     with tempfile.TemporaryDirectory() as scratch:
-        same, cut_short = survive(count, sys.argv[2:] or list(DEMO), Path(scratch))
-    print(f"{count} kills, {cut_short} of them during a save. The weights are {'identical' if same else 'DIFFERENT'}.")
-    sys.exit(not same)
+        outcome = survive(int(sys.argv[1]) if sys.argv[1:] else 20, sys.argv[2:] or [*DEMO, *_SMALL], Path(scratch))
+    print(f"{outcome.torn_saves} kills cut a save short. The run carried on from steps {outcome.resumed_from}.")
+    print(f"Its weights are {'identical to' if outcome.identical else 'DIFFERENT from'} an undisturbed run's.")
+    sys.exit(not outcome.identical)

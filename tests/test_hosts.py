@@ -112,6 +112,7 @@ def test_a_work_directory_that_the_hosts_do_not_share_is_refused(training, tmp_p
 
 def test_a_killed_run_ends_with_the_weights_of_an_undisturbed_one(data, tmp_path):
     survive = runpy.run_path(str(Path(__file__).parents[1] / "benchmarks" / "kills.py"))["survive"]
-    settings = settings_for(data) | {"method": "edl", "train.epochs": 10, "clip.size": 16}
+    settings = settings_for(data) | {"method": "edl", "train.epochs": 20, "clip.size": 16}
     arguments = ["--config=demo", *(f"--config.{key}={value}" for key, value in settings.items())]
-    assert survive(2, arguments, tmp_path)[0]
+    outcome = survive(2, arguments, tmp_path)
+    assert outcome.identical and outcome.resumed_from[-1] > 0

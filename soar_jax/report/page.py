@@ -113,18 +113,18 @@ def _commonest_confusions(counts: np.ndarray, classes: list[str]) -> list[tuple[
 
 
 def _mistakes(analysis: Analysis, videos: dict[str, list[Video]], classes: list[str]) -> dict[str, list[Mistake]]:
-    default = analysis.deciding
-    threshold, known = analysis.threshold, analysis.scores["test"][default]
+    deciding = analysis.deciding
+    threshold, known = analysis.threshold, analysis.scores["test"][deciding]
 
     def worst(name: str, wrong: np.ndarray, sign: int) -> list[Mistake]:
-        scores = analysis.scores[name][default]
+        scores = analysis.scores[name][deciding]
         rows = np.flatnonzero(wrong)[np.argsort(sign * scores[wrong], kind="stable")][:_MISTAKES_SHOWN]
         chosen = [(videos[name][row], classes[analysis.answers[name][row]], scores[row]) for row in rows]
         return [Mistake(video, answer, score, gallery.thumbnail(video)) for video, answer, score in chosen]
 
     found = {
         f"Videos of {name.removeprefix('unknown/')} taken for known": worst(
-            name, analysis.scores[name][default] <= threshold, 1
+            name, analysis.scores[name][deciding] <= threshold, 1
         )
         for name in videos
         if name.startswith("unknown/")
