@@ -58,8 +58,8 @@ def conv3d(x: jax.Array, kernel: jax.Array, stride: Triple) -> jax.Array:
     if outputs <= 8 and t > 1 and stride[0] == 1 and x.shape[1] % 2 == 0:
         # So few channels leave half of a vector register idle, so two frames are computed as one.
         pair = jnp.concatenate([jnp.pad(kernel, ((n, 1 - n), *[(0, 0)] * 4)) for n in (0, 1)], axis=-1)
-        taps = _taps(x, 1, t, 1)
-        y = _over_frames([*(tap[:, ::2] for tap in taps), taps[-1][:, 1::2]], pair, stride[1])
+        seen = _taps(x, 1, t, 1)
+        y = _over_frames([*(tap[:, ::2] for tap in seen), seen[-1][:, 1::2]], pair, stride[1])
         return lax.collapse(jnp.stack(jnp.split(y, 2, axis=-1), axis=2), 1, 3)
     return _over_frames(_taps(x, 1, t, stride[0]), kernel, stride[1])
 

@@ -94,8 +94,9 @@ def _forward(frames: jax.Array, kernel: jax.Array, stride: int, margin: int) -> 
 
 
 def _backward(stride: int, margin: int, saved: Any, cotangent: jax.Array) -> tuple[jax.Array, jax.Array]:
+    frames, kernel = saved
     return lax.platform_dependent(
-        cpu=lambda: (_by_input(*saved, cotangent, stride, margin), _by_kernel(*saved, cotangent, stride, margin)),
+        cpu=lambda: tuple(by(frames, kernel, cotangent, stride, margin) for by in (_by_input, _by_kernel)),
         default=lambda: jax.vjp(functools.partial(_native, stride=stride, margin=margin), *saved)[1](cotangent),
     )
 
