@@ -15,7 +15,7 @@ _TFRECORD_HEADER, _TFRECORD_FOOTER = struct.Struct("<Q4x"), 4  # a length and it
 
 def load_readers() -> None:
     """Imports what reading needs, ahead of the loader's threads, which would otherwise all do so at once."""
-    for module in ("tensorflow_datasets.proto.tf_example_pb2", "array_record.python.array_record_data_source"):
+    for module in ("tensorflow_datasets.proto", "array_record.python.array_record_data_source"):
         importlib.import_module(module)
 
 
