@@ -66,8 +66,8 @@ def race(contenders: dict[str, tuple[str, Case]], rounds: int) -> dict[str, Resu
             pipes: Any = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "bufsize": 1}
             processes[name] = running.enter_context(subprocess.Popen(command, env=os.environ | settings, **pipes))
             first[name] = turn(name)  # compiles
-            turn(name)  # touches the memory
-        laps = [{name: turn(name) for name in contenders} for _ in range(rounds)]
+        # The second of two calls counts, as in a steady loop: a virtual machine takes back an idle process's free memory.
+        laps = [{name: [turn(name), turn(name)][1] for name in contenders} for _ in range(rounds)]
         for name in contenders:
             seconds, cpu = (statistics.median(lap[name][column] for lap in laps) for column in (0, 1))
             results[name] = {"seconds": seconds, "cpu_seconds": cpu, "value": first[name][2]}

@@ -12,7 +12,7 @@ import av
 import numpy as np
 from av.video.reformatter import VideoReformatter
 
-from soar_jax.data import noise, packed
+from soar_jax.data import noise, packed, pasting
 from soar_jax.data.colour import colour_matrix, to_rgb
 from soar_jax.data.containers import Encoded, reporting_damage
 from soar_jax.data.decoding import decode_frames
@@ -52,6 +52,12 @@ class Footage:
         for number, frame in zip(wanted, self.decode(wanted), strict=True):
             yield number, to_picture(frame, self.geometry, size, scaler)
 
+    def rgb(self, numbers: Iterable[int], size: Size | None = None) -> Iterator[tuple[int, np.ndarray]]:
+        """The same as float RGB [H, W, 3]."""
+        for number, (y, u, v, colours) in self.pictures(numbers, size):
+            u, v = (plane.repeat(len(y) // len(u), 0).repeat(y.shape[1] // u.shape[1], 1) for plane in (u, v))
+            yield number, to_rgb(y, u, v, colour_matrix(colours))
+
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class _Noise(Footage):
@@ -76,15 +82,16 @@ def rgb_frames(video: Video, indices: Sequence[int] | np.ndarray) -> np.ndarray:
     if outside := indices[(indices < 0) | (indices >= footage.frames)].tolist():
         raise SoarError(f"{video.uri} has frames 0 to {footage.frames - 1}, so there is no frame {outside[0]}.")
     frames = np.empty((len(indices), *footage.geometry.size, 3), np.uint8)
-    for number, (y, u, v, colours) in footage.pictures(indices.tolist()):
-        u, v = (plane.repeat(y.shape[0] // u.shape[0], 0).repeat(y.shape[1] // u.shape[1], 1) for plane in (u, v))
-        frames[indices == number] = to_rgb(y, u, v, colour_matrix(colours)).round()
+    for number, frame in footage.rgb(indices.tolist()):
+        frames[indices == number] = frame.round()
     return frames
 
 
 def open_footage(video: Video) -> Footage:
     if video.fault:
         raise UnreadableVideoError(video.id, video.fault)
+    if video.backdrop:
+        return _pasted(open_footage(video._replace(backdrop=None)), open_footage(video.backdrop))
     if video.noise:
         return _Noise(noise.FRAMES, noise.RATE, Geometry(noise.SIZE), lambda _: iter(()), video=video)
     if video.record:
@@ -152,6 +159,21 @@ def _locate(file: Encoded, start: float, end: float) -> tuple[VideoIndex, int, i
 
 def _mean_rate(times: np.ndarray) -> float:
     return float((len(times) - 1) / times[-1]) if times[-1] > 0 else _IMAGE_RATE
+
+
+def _pasted(action: Footage, scene: Footage) -> Footage:
+    size = action.geometry.shrunk(pasting.LARGEST_SIDE)
+
+    @functools.cache
+    def backgrounds() -> list[np.ndarray]:
+        sampled = (each.rgb(pasting.median_frames(each.frames), size) for each in (action, scene))
+        return [np.median([frame for _, frame in frames], axis=0) for frames in sampled]
+
+    def decode(numbers: list[int]) -> Iterator[av.VideoFrame]:
+        for _, frame in action.rgb(numbers, size):
+            yield av.VideoFrame.from_ndarray(pasting.paste(frame, *backgrounds()), "rgb24")
+
+    return Footage(action.frames, action.rate, Geometry(size), decode, action.truncated, action.clock)
 
 
 def _open_record(video: Video, position: int) -> Footage:

@@ -38,6 +38,12 @@ class Geometry(NamedTuple):
         scale = short_side / min(height, width)
         return int(height * scale + 0.5), int(width * scale + 0.5)
 
+    def shrunk(self, short_side: int) -> Size:
+        """Likewise, but even, and never enlarged beyond that."""
+        shown = min(self.size[0], round(self.size[1] * self.pixel_aspect))
+        height, width = self.with_short_side(max(min(short_side, shown), 1))
+        return height + height % 2, width + width % 2
+
 
 def geometry_of(frame: av.VideoFrame, pixel_aspect: float = 1.0) -> Geometry:
     matrix = frame.side_data.get("DISPLAYMATRIX")

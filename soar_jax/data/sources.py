@@ -10,6 +10,7 @@ from soar_jax.data.datasets import dataset_folder, read_dataset
 from soar_jax.data.folders import is_video_file, read_folder
 from soar_jax.data.layouts import LAYOUTS
 from soar_jax.data.lists import read_list
+from soar_jax.data.pasting import with_backdrops
 from soar_jax.data.presets import PRESETS
 from soar_jax.data.text import read_lines
 from soar_jax.data.video import Video
@@ -17,7 +18,8 @@ from soar_jax.errors import SoarError, some_of
 
 Role = Literal["train", "test", "shifted", "unknown", "calibration", "outliers"]
 _PREFIX = re.compile(rf"({'|'.join(LAYOUTS)}|tfds|demo|noise)(?:/(\w+))?:(?!:)")
-_OPTIONS = ("only", "without", "root", "names", "count")
+_SCENE_OPTIONS = ("scenes", "own_scenes")
+_OPTIONS = ("only", "without", "root", "names", "count", *_SCENE_OPTIONS)
 
 
 class _Source(NamedTuple):
@@ -44,6 +46,10 @@ def read_source(text: str, role: Role) -> list[Video]:
         )
     if role == "train" and not source.kind and _path(source.place).is_file():
         _check_numbering(text, {str(video.label) for video in videos})
+    if set(_SCENE_OPTIONS) <= set(source.options):
+        raise SoarError(f"{text} asks for two kinds of scene. Use ::scenes or ::own_scenes.")
+    for option in set(_SCENE_OPTIONS) & set(source.options):
+        videos = with_backdrops(videos, read_source(source.options[option], "outliers"), option == "own_scenes")
     return videos
 
 
@@ -67,6 +73,8 @@ def absolute(text: str) -> str:
     for option, value in options.items():
         if option in ("root", "names"):
             options[option] = str(_path(value))
+        elif option in _SCENE_OPTIONS:
+            options[option] = absolute(value)
         elif value.startswith("@") and value[1:] not in PRESETS:
             options[option] = f"@{_path(value[1:])}"
     return "::".join([prefix + place, *(f"{option}={value}" for option, value in options.items())])

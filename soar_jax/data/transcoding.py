@@ -52,9 +52,7 @@ def pack_video(footage: Footage, short_side: int) -> bytes:
 
 def _shrunk(footage: Footage, short_side: int) -> Iterator[av.VideoFrame]:
     """Every frame: upright, in square pixels, and never enlarged."""
-    geometry = footage.geometry
-    shown = min(geometry.size[0], round(geometry.size[1] * geometry.pixel_aspect))
-    height, width = (side + side % 2 for side in geometry.with_short_side(max(min(short_side, shown), 1)))
+    height, width = footage.geometry.shrunk(short_side)
     for _, (y, u, v, colours) in footage.pictures(range(footage.frames), (height, width)):
         frame = av.VideoFrame.from_ndarray(np.concatenate([y, u, v], axis=None).reshape(-1, width), "yuv420p")
         frame.colorspace, frame.color_range = colours.space, ColorRange.JPEG if colours.full_range else ColorRange.MPEG

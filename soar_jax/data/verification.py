@@ -104,7 +104,7 @@ def location(video: Video) -> str:
 
 
 def origin_of(video: Video, digest: int) -> Origin:
-    return video.record.origin if video.record else Origin(digest, video.start, video.end)
+    return video.record.origin if video.record and not video.backdrop else Origin(digest, video.start, video.end)
 
 
 def verify(
@@ -120,10 +120,10 @@ def verify(
 
     def examine(video: Video) -> tuple[int, int] | UnreadableVideoError:
         try:
+            if video.noise or video.backdrop:
+                return 0, examine_video(video, every_frame=False)
             if video.record:  # packing has examined it, and a pod must not have to read the whole bucket
                 return 0, video.record.digest
-            if video.noise:
-                return 0, examine_video(video, every_frame=False)
             version = _version(video)
             return version, passed.get(version) or examine_video(video, every_frame=False)
         except UnreadableVideoError as error:
@@ -152,6 +152,14 @@ def verify(
 
 def examine_video(video: Video, every_frame: bool) -> int:
     """The digest of a video that is sound. Opening it decodes its first frame and reads all its packets."""
+    if backdrop := video.backdrop:
+        own = examine_video(video._replace(backdrop=None), every_frame)
+        try:
+            return short_digest(
+                repr((own, examine_video(backdrop, every_frame), backdrop.start, backdrop.end)).encode()
+            )
+        except UnreadableVideoError as error:
+            raise UnreadableVideoError(video.uri, f"its scene is from {location(backdrop)}: {error.reason}") from error
     if video.noise:
         return short_digest(video.uri.encode())
     footage = open_whole(video)

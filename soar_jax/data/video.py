@@ -33,6 +33,7 @@ class Video(NamedTuple):
     record: Record | None = None
     fault: str | None = None  # why it cannot be read, where the source already knows
     noise: str | None = None  # the kind, for a video that is drawn instead of read
+    backdrop: "Video | None" = None  # the video whose background takes the place of this one's
 
 
 class UnreadableVideoError(SoarError):
