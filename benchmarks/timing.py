@@ -66,7 +66,7 @@ def race(contenders: dict[str, tuple[str, Case]], rounds: int) -> dict[str, Resu
             pipes: Any = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "bufsize": 1}
             processes[name] = running.enter_context(subprocess.Popen(command, env=os.environ | settings, **pipes))
             first[name] = turn(name)  # compiles
-        # The second of two calls counts, as in a steady loop: a virtual machine takes back an idle process's free memory.
+        # The second of two calls counts, as in a steady loop: a virtual machine reclaims the memory that lies idle.
         laps = [{name: [turn(name), turn(name)][1] for name in contenders} for _ in range(rounds)]
         for name in contenders:
             seconds, cpu = (statistics.median(lap[name][column] for lap in laps) for column in (0, 1))

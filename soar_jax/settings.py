@@ -70,6 +70,8 @@ SETTINGS: dict[str, tuple[Any, Rule]] = {
     "model.evidence": ("exp", _one_of("exp", "relu", "softplus")),
     "model.precision": ("auto", _one_of("auto", "float32", "bfloat16")),
     "model.remat": (False, _ANY),
+    "anchor.backbone": ("resnet50", _one_of("resnet18", "resnet50")),
+    "anchor.weights": ("", _ANY),
     "adrecon.enabled": (True, _ANY),
     "adrecon.background": (True, _ANY),
     "adrecon.uncertainty_weighting": (True, _ANY),

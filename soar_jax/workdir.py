@@ -28,7 +28,7 @@ EVALUATION_KEYS = (
 )
 RESUMABLE_KEYS = (
     *EVALUATION_KEYS,
-    *("data.outliers", "model.weights", "model.remat", "finetune.baseline", "finetune.epochs"),
+    *("data.outliers", "model.weights", "anchor.weights", "model.remat", "finetune.baseline", "finetune.epochs"),
     *("train.checkpoint_minutes", "train.profile"),
 )
 

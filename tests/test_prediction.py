@@ -113,7 +113,9 @@ def test_a_saved_model_keeps_each_scores_fitted_state(name, model, finished, tmp
     if name == "bnn_svi":
         reference.head.update({f"{key}_rho": value - 3 for key, value in list(reference.head.items())})
     scorer, config = SCORES[name](reference), Workdir(finished[0]).read().config
-    stored.save_model(tmp_path, model._stored.recognizer, "", model.classes, config, scorer, model._stored.calibration)
+    stored.save_model(
+        tmp_path, model._stored.recognizer, None, "", model.classes, config, scorer, model._stored.calibration
+    )
     np.testing.assert_allclose(stored.read_model(tmp_path).scorer(sets["test"]), scorer(sets["test"]), rtol=1e-6)
 
 

@@ -21,6 +21,7 @@ from soar_jax.errors import SoarError, some_of
 from soar_jax.evaluation.analysis import Subset, analyse
 from soar_jax.evaluation.calibration import Calibration, calibrate
 from soar_jax.evaluation.embedding import Embedder, to_outputs
+from soar_jax.evaluation.fusion import Fusion, fuse
 from soar_jax.evaluation.outputs import Outputs
 from soar_jax.evaluation.scores import SCORES, Reference, fit_score
 from soar_jax.extension import extended
@@ -53,8 +54,10 @@ def recalibrate(workdir: str | Path, overrides: dict[str, str] | None = None) ->
     with folder.claim():
         sets = _read_sets(run, folder, [name])
         embedder = _embed(run, _parts(run, folder), sets, ["train", name], None, folder)
-        outputs = to_outputs({each: embedder.read_outputs(each) for each in ("train", name)})
-        print(_calibrate(run, outputs, _reference(run, outputs, embedder), embedder, folder, deploy=True).describe())
+        saved = {each: embedder.read_outputs(each) for each in ("train", name)}
+        fusion, outputs = fuse(saved, run.classes, run.config.model.evidence), to_outputs(saved)
+        reference = reference_of(run, outputs, embedder)
+        print(_calibrate(run, outputs, reference, fusion, embedder, folder, deploy=True).describe())
         folder.write(run)
 
 
@@ -139,7 +142,7 @@ def _embed(
     return embedder
 
 
-def _reference(run: Run, outputs: dict[str, Outputs], embedder: Embedder) -> Reference:
+def reference_of(run: Run, outputs: dict[str, Outputs], embedder: Embedder) -> Reference:
     variables = nnx.to_flat_state(nnx.state(embedder.recognizer.head))
     head = {".".join(map(str, path)): np.asarray(variable[...]) for path, variable in variables}
     labels = np.array(class_numbers(outputs["train"].labels.tolist(), run.classes))
@@ -148,7 +151,13 @@ def _reference(run: Run, outputs: dict[str, Outputs], embedder: Embedder) -> Ref
 
 
 def _calibrate(
-    run: Run, outputs: dict[str, Outputs], reference: Reference, embedder: Embedder, folder: Workdir, deploy: bool
+    run: Run,
+    outputs: dict[str, Outputs],
+    reference: Reference,
+    fusion: Fusion | None,
+    embedder: Embedder,
+    folder: Workdir,
+    deploy: bool,
 ) -> Calibration:
     config, score = run.config, score_name(run.config)
     name = "calibration" if "calibration" in outputs else "test"
@@ -156,7 +165,7 @@ def _calibrate(
     scorer = fit_score(extended(SCORES, "SCORES", config), score, reference)
     calibration = calibrate(outputs[name], source, score, scorer, config.calibration.rejection, config.test.crops)
     if deploy or not has_model(folder.model, embedder.digest):
-        save_model(folder.model, embedder.recognizer, embedder.digest, run.classes, config, scorer, calibration)
+        save_model(folder.model, embedder.recognizer, fusion, embedder.digest, run.classes, config, scorer, calibration)
     return calibration
 
 
@@ -170,11 +179,12 @@ def _measure(
     deploy: bool,
 ) -> dict[str, Any] | None:
     config, saved = run.config, {name: embedder.read_outputs(name) for name in names}
+    fusion = fuse(saved, run.classes, config.model.evidence)
     outputs = to_outputs(saved, given_scenes=config.test.scene_bias and config.scenes.source == "given")
     for name in (name for name in names if scenes and name != "calibration"):
         outputs[name] = dataclasses.replace(outputs[name], scene_features=scenes.features(name, saved[name]["rows"]))  # type: ignore[union-attr]
-    reference = _reference(run, outputs, embedder)
-    calibration = _calibrate(run, outputs, reference, embedder, folder, deploy)
+    reference = reference_of(run, outputs, embedder)
+    calibration = _calibrate(run, outputs, reference, fusion, embedder, folder, deploy)
     if "test" not in outputs:
         print(calibration.describe())
         return None
@@ -190,6 +200,8 @@ def _measure(
         "unreadable": {name: dict(arrays["unreadable"].tolist()) for name, arrays in saved.items()},
         "listings": {name: fingerprint(each.ids.tolist(), each.labels.tolist()) for name, each in outputs.items()},
     }
+    if fusion:
+        metrics["gains"] = dict(zip(("trained", "anchor"), fusion.gains.tolist(), strict=True))
     for name, scores in analysis.scores.items():
         table = {"ids": outputs[name].ids, **{f"score/{score}": values for score, values in scores.items()}}
         save_arrays(folder.scores / f"{name}.npz", table)

@@ -37,12 +37,15 @@ class CompiledNetwork:
 
 
 def recognition(recognizer: Recognizer, config: Config, mesh: Mesh) -> CompiledNetwork:
-    """Gives each clip's `logits` and `view_features`."""
+    """Gives each clip's `logits` and `view_features`, and with an anchor its `anchor_features`."""
     side, dtype = evaluation_side(config), compute_dtype(config)
 
     def apply(recognizer: Recognizer, raw: RawClip) -> dict[str, jax.Array]:
-        logits, features = recognizer(preprocess(raw, side).astype(dtype))
+        logits, features = recognizer(clips := preprocess(raw, side).astype(dtype))
+        wide = {"view_features": features} | (
+            {"anchor_features": recognizer.anchor(clips)} if recognizer.anchor else {}
+        )
         # Half precision, because 30 views of the paper's videos would otherwise take 11 GB.
-        return {"logits": logits, "view_features": features.clip(-65504, 65504).astype(jnp.float16)}
+        return {"logits": logits} | {name: x.clip(-65504, 65504).astype(jnp.float16) for name, x in wide.items()}
 
     return CompiledNetwork(recognizer, apply, mesh, cpu_clips=2 if config.test.clips * config.test.crops % 3 else 3)

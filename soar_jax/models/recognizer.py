@@ -7,6 +7,7 @@ from typing import Any
 import jax
 from flax import nnx
 
+from soar_jax.models.anchor import Anchor
 from soar_jax.models.decoder import Decoder
 from soar_jax.models.heads import SceneHead, action_head, pool
 from soar_jax.models.resnet import ResNetSpec
@@ -15,7 +16,7 @@ ModuleMaker = Callable[..., Any]  # (features, classes, *, rngs) -> nnx.Module
 
 
 class Recognizer(nnx.Module):
-    """A backbone and a classifier."""
+    """A backbone and a classifier, and perhaps an anchor."""
 
     def __init__(
         self,
@@ -24,11 +25,13 @@ class Recognizer(nnx.Module):
         frozen_stages: int = 0,
         head: ModuleMaker = action_head,
         remat: bool = False,
+        anchor: ResNetSpec | None = None,
         *,
         rngs: nnx.Rngs,
     ) -> None:
         self.backbone = spec.build(frozen_stages, remat, rngs=rngs)
         self.head = head(spec.features, classes, rngs=rngs)
+        self.anchor = Anchor(anchor, rngs=rngs) if anchor else None
 
     def __call__(self, clips: jax.Array) -> tuple[jax.Array, jax.Array]:
         """Normalised clips [B, T, H, W, 3] to float32 logits [B, C] and features [B, D], in evaluation mode."""
@@ -46,6 +49,7 @@ class Architecture:
     head: ModuleMaker = action_head
     auxiliary: ModuleMaker | None = None
     remat: bool = False
+    anchor: ResNetSpec | None = None
 
 
 class Soar(nnx.Module):
@@ -56,7 +60,13 @@ class Soar(nnx.Module):
         # Separate streams, so that an ablation starts from the same weights in the parts that it keeps.
         streams = [nnx.Rngs(rngs.params()) for _ in range(5)]
         self.recognizer = Recognizer(
-            spec, classes, architecture.frozen_stages, architecture.head, architecture.remat, rngs=streams[0]
+            spec,
+            classes,
+            architecture.frozen_stages,
+            architecture.head,
+            architecture.remat,
+            architecture.anchor,
+            rngs=streams[0],
         )
         self.decoder = Decoder(spec.features, spec.strides, rngs=streams[1]) if architecture.decoder else None
         self.scene_head = SceneHead(spec.features, scenes, rngs=streams[2]) if scenes else None
@@ -68,4 +78,4 @@ class Soar(nnx.Module):
     def is_trainable(self, path: tuple[str | int, ...], variable: nnx.Variable) -> bool:
         """An NNX filter for the parameters that the optimiser updates."""
         frozen = path[:2] == ("recognizer", "backbone") and self.recognizer.backbone.is_frozen(path[2:])
-        return isinstance(variable, nnx.Param) and not frozen
+        return isinstance(variable, nnx.Param) and not frozen and path[:2] != ("recognizer", "anchor")

@@ -31,7 +31,12 @@ def _serialised(model: StoredModel) -> bytes:
     graph, variables = nnx.split(model.recognizer)
 
     def network(clips: jax.Array) -> dict[str, jax.Array]:
-        logits, features = nnx.merge(graph, jax.tree.map(jnp.asarray, variables))(normalised(clips))
+        recognizer, clips = nnx.merge(graph, jax.tree.map(jnp.asarray, variables)), normalised(clips)
+        logits, features = recognizer(clips)
+        if model.fusion and recognizer.anchor:
+            anchor_features = recognizer.anchor(clips)
+            with jax.default_matmul_precision("highest"):
+                logits = model.fusion(logits, anchor_features)
         return {"logits": logits, "features": features}
 
     side = evaluation_side(model.config)

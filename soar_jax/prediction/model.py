@@ -117,7 +117,9 @@ class Model:
 
     def _judge(self, views: Arrays, count: int, threshold: float) -> list[Prediction]:
         """`views` are those of `count` videos or windows, one after the other."""
-        outputs = Outputs.unnamed(**{name: x.reshape(count, -1, x.shape[-1]) for name, x in views.items()})
+        fusion = self._stored.fusion
+        logits = fusion(views["logits"], views["anchor_features"]) if fusion else views["logits"]
+        outputs = Outputs.unnamed(*(x.reshape(count, -1, x.shape[-1]) for x in (logits, views["view_features"])))
         scores, evidence = self._stored.scorer(outputs).tolist(), self._stored.evidence
         ranked = zip(rules.ranking(outputs, evidence)[:, :_TOP], rules.probabilities(outputs, evidence), strict=True)
         tops = [{self.classes[number]: float(shares[number]) for number in best} for best, shares in ranked]

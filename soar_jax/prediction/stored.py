@@ -13,8 +13,9 @@ from ml_collections import ConfigDict
 from soar_jax.config import check_values, flatten, from_flat
 from soar_jax.errors import SoarError
 from soar_jax.evaluation.calibration import Calibration
+from soar_jax.evaluation.fusion import Fusion
 from soar_jax.evaluation.rules import RULES, Scorer
-from soar_jax.models.backbones import BACKBONES
+from soar_jax.models.backbones import BACKBONES, IMAGE_RESNETS
 from soar_jax.models.bayesian import BayesianLinear
 from soar_jax.models.heads import action_head
 from soar_jax.models.recognizer import ModuleMaker, Recognizer
@@ -24,11 +25,12 @@ from soar_jax.training.methods import method_of
 MODEL_FORMAT = 1
 FILES = WEIGHTS, RECORD = "weights.safetensors", "model.json"  # in the order of writing
 _HEADS: dict[str, ModuleMaker] = {"linear": action_head, "bayesian": BayesianLinear}
-_SETTINGS = ("clip.", "model.backbone", "model.precision", "test.clips", "test.crops")
+_SETTINGS = ("clip.", "model.backbone", "model.precision", "anchor.backbone", "test.clips", "test.crops")
 
 
 class StoredModel(NamedTuple):
     recognizer: Recognizer
+    fusion: Fusion | None
     classes: list[str]
     config: ConfigDict  # only what shapes the views and the network is set
     evidence: str | None
@@ -39,6 +41,7 @@ class StoredModel(NamedTuple):
 def save_model(
     folder: AnyPath,
     recognizer: Recognizer,
+    fusion: Fusion | None,
     checkpoint: str,
     classes: list[str],
     config: ConfigDict,
@@ -54,6 +57,7 @@ def save_model(
         return
     arrays = {_name(path): variable[...] for path, variable in nnx.to_flat_state(nnx.state(recognizer))}
     arrays |= {f"score/{name}": value for name, value in scorer.keywords.items() if isinstance(value, np.ndarray)}
+    arrays |= {f"fusion/{name}": values for name, values in fusion._asdict().items()} if fusion else {}
     content = safetensors.numpy.save({name: np.ascontiguousarray(values) for name, values in arrays.items()})
     with replacing(folder / WEIGHTS) as scratch:
         scratch.write_bytes(content)
@@ -102,13 +106,15 @@ def read_model(folder: AnyPath) -> StoredModel:
         arrays, classes, config = safetensors.numpy.load(content), record["classes"], from_flat(record["settings"])
         check_values(config)
         spec, head = BACKBONES[config.model.backbone], _HEADS[record["head"]]
-        recognizer = nnx.eval_shape(lambda: Recognizer(spec, len(classes), head=head, rngs=nnx.Rngs(0)))
+        fusion = Fusion(*(arrays.pop(f"fusion/{name}") for name in Fusion._fields)) if "fusion/mean" in arrays else None
+        anchor = IMAGE_RESNETS[config.anchor.backbone] if fusion else None
+        recognizer = nnx.eval_shape(lambda: Recognizer(spec, len(classes), head=head, anchor=anchor, rngs=nnx.Rngs(0)))
         for path, variable in nnx.to_flat_state(nnx.state(recognizer)):
             variable.set_value(arrays.pop(_name(path)).reshape(variable.shape))
         fitted = {name.removeprefix("score/"): values for name, values in arrays.items()}
         scorer = functools.partial(RULES[record["score"]["rule"]], **record["score"]["constants"], **fitted)
         return StoredModel(
-            recognizer, classes, config, record["evidence"], scorer, Calibration(**record["calibration"])
+            recognizer, fusion, classes, config, record["evidence"], scorer, Calibration(**record["calibration"])
         )
     except (FileNotFoundError, ValueError, KeyError, TypeError) as error:
         raise SoarError(

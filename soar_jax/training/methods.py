@@ -12,7 +12,7 @@ from soar_jax.errors import SoarError
 from soar_jax.extension import extended
 from soar_jax.losses.dear import calibration_loss, hsic
 from soar_jax.losses.evidential import dirichlet, evidential_loss
-from soar_jax.models.backbones import BACKBONES
+from soar_jax.models.backbones import BACKBONES, IMAGE_RESNETS
 from soar_jax.models.bayesian import BayesianLinear
 from soar_jax.models.debiasing import DebiasingBranches
 from soar_jax.models.heads import action_head
@@ -44,6 +44,7 @@ class Method:
     adversaries: bool = False  # whether config.adrecon and config.adascls apply
     head: ModuleMaker = action_head
     auxiliary: ModuleMaker | None = None  # a module that is trained but not deployed
+    anchored: bool = False  # whether a frozen image network joins in the answers
 
 
 def softmax_terms(forward: Forward) -> Terms:
@@ -77,6 +78,7 @@ def dear_terms(forward: Forward) -> Terms:
 
 
 METHODS = {
+    "anchored": Method(evidential_terms, "max_logit", evidential=True, anchored=True),
     "soar": Method(evidential_terms, "uncertainty", evidential=True, adversaries=True),
     "edl": Method(evidential_terms, "uncertainty", evidential=True),
     "softmax": Method(softmax_terms, "max_probability", evidential=False),
@@ -107,6 +109,15 @@ def score_name(config: Config) -> str:
 def architecture(config: Config, classes: int, scenes: int = 0) -> Architecture:
     method, spec = method_of(config), BACKBONES[config.model.backbone]
     decoder = method.adversaries and config.adrecon.enabled
+    anchor = IMAGE_RESNETS[config.anchor.backbone] if method.anchored else None
     return Architecture(
-        spec, classes, config.model.frozen_stages, decoder, scenes, method.head, method.auxiliary, config.model.remat
+        spec,
+        classes,
+        config.model.frozen_stages,
+        decoder,
+        scenes,
+        method.head,
+        method.auxiliary,
+        config.model.remat,
+        anchor,
     )

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from typing import Any
 
 from flax import nnx
 from ml_collections import ConfigDict
@@ -11,13 +12,14 @@ from soar_jax.data import inputs
 from soar_jax.data.classes import class_names
 from soar_jax.data.holdout import choose_held_out, divide
 from soar_jax.data.verification import VideoSet
-from soar_jax.models.backbones import BACKBONES
+from soar_jax.models.backbones import BACKBONES, IMAGE_RESNETS
 from soar_jax.models.pretrained import translate
 from soar_jax.models.recognizer import Recognizer
+from soar_jax.models.resnet import ResNetSpec
 from soar_jax.settings import is_finetuning
 from soar_jax.training import checkpoints
 from soar_jax.training.finetuning import check_baseline
-from soar_jax.training.methods import uses_scenes
+from soar_jax.training.methods import method_of, uses_scenes
 from soar_jax.training.scenes import SceneNetwork, given_scenes, scene_network
 from soar_jax.weights import Weights, read_weights
 from soar_jax.workdir import Run, Workdir
@@ -29,7 +31,7 @@ class Inputs:
     sources: dict[str, VideoSet]  # "train", whole, and the sets of outliers
     parts: dict[str, VideoSet]  # of it: "train", and perhaps "calibration" and "test"
     tested: dict[str, VideoSet]  # the other sources
-    weights: Weights | None
+    weights: dict[str, Weights]  # by their setting
     network: SceneNetwork | None
 
     @property
@@ -51,11 +53,10 @@ def read_inputs(config: ConfigDict, folder: Workdir) -> Inputs:
     classes = class_names(listed["train"])
     inputs.check_classes(listed, classes)
 
-    weights, digests = None, {}
-    if config.model.weights and not baseline:
-        weights = read_weights(config.model.weights, "model.weights", folder.prepared_weights())
-        backbone_values(weights, config)
-        digests["model.weights"] = weights.digest
+    keys = [] if baseline else ["model.weights", *["anchor.weights"] * method_of(config).anchored]
+    weights = {key: read_weights(config[key], key, folder.prepared_weights()) for key in keys if config[key]}
+    pretrained_values(weights, config)
+    digests = {key: each.digest for key, each in weights.items()}
     network = scene_network(config, folder, training=True)
     if network and uses_scenes(config):
         digests["scenes.weights"] = network.identity
@@ -75,10 +76,17 @@ def read_inputs(config: ConfigDict, folder: Workdir) -> Inputs:
     return Inputs(Run(config, classes, digests, held_out, fingerprints), sources, parts, tested, weights, network)
 
 
-def backbone_values(weights: Weights, config: ConfigDict) -> checkpoints.Variables:
-    model = nnx.eval_shape(lambda: Recognizer(BACKBONES[config.model.backbone], 1, rngs=nnx.Rngs(0)))
-    values = translate(weights.state_dict, model, classifier=False, origin=weights.origin)
-    return {("recognizer", *path): value for path, value in values.items()}
+def pretrained_values(weights: dict[str, Weights], config: ConfigDict) -> checkpoints.Variables:
+    def placed(weights: Weights, spec: ResNetSpec, *place: str) -> checkpoints.Variables:
+        model = nnx.eval_shape(lambda: Recognizer(spec, 1, rngs=nnx.Rngs(0)))
+        values = translate(weights.state_dict, model, classifier=False, origin=weights.origin)
+        return {("recognizer", *place, *path[1:]): value for path, value in values.items()}
+
+    networks: dict[str, Any] = {
+        "model.weights": (BACKBONES[config.model.backbone], "backbone"),
+        "anchor.weights": (IMAGE_RESNETS[config.anchor.backbone], "anchor", "network"),
+    }
+    return {path: value for key, each in weights.items() for path, value in placed(each, *networks[key]).items()}
 
 
 def _shares(config: ConfigDict) -> dict[str, float]:

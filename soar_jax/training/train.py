@@ -4,7 +4,7 @@ import contextlib
 import copy
 import json
 import math
-from collections.abc import Generator
+from collections.abc import Generator, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -26,7 +26,7 @@ from soar_jax.training.finetuning import baseline_config, starting_values
 from soar_jax.training.logs import TrainingLog
 from soar_jax.training.loop import run_steps
 from soar_jax.training.methods import architecture, uses_scenes
-from soar_jax.training.preparation import Inputs, backbone_values, read_inputs
+from soar_jax.training.preparation import Inputs, pretrained_values, read_inputs
 from soar_jax.training.scenes import given_scenes
 from soar_jax.training.step import Batch, Learner, TrainState
 from soar_jax.training.validation import validate
@@ -36,6 +36,13 @@ from soar_jax.workdir import Workdir
 
 def train_and_evaluate(config: ConfigDict, workdir: str | Path) -> dict[str, Any] | None:
     """Trains, or resumes, in `workdir`. Returns the content of metrics.json, or None without test videos."""
+    with trained(config, workdir) as (inputs, folder):
+        return evaluate_sets(inputs.run, lambda: inputs.parts, inputs.tested, inputs.network, folder, deploy=True)
+
+
+@contextlib.contextmanager
+def trained(config: ConfigDict, workdir: str | Path) -> Iterator[tuple[Inputs, Workdir]]:
+    """Trains, or resumes, and then keeps other trainers out of `workdir` while the block runs."""
     config, folder = _checked(config, workdir)
     devices.check_mesh(devices.data_mesh(), config)
     if is_finetuning(config) and not config.finetune.baseline:
@@ -48,7 +55,7 @@ def train_and_evaluate(config: ConfigDict, workdir: str | Path) -> dict[str, Any
         first = hosts.on_leader(lambda: _start_or_resume(inputs, folder))
         print(f"Work directory: {folder.path}")
         _train(inputs, first, folder)
-        return evaluate_sets(inputs.run, lambda: inputs.parts, inputs.tested, inputs.network, folder, deploy=True)
+        yield inputs, folder
 
 
 def prepare(config: ConfigDict, workdir: str | Path) -> None:
@@ -60,7 +67,7 @@ def prepare(config: ConfigDict, workdir: str | Path) -> None:
     inputs = read_inputs(config, folder)
     with folder.claim():
         hosts.on_leader(lambda: _start_or_resume(inputs, folder))
-        for weights in filter(None, (inputs.weights, inputs.network and inputs.network.weights)):
+        for weights in filter(None, (*inputs.weights.values(), inputs.network and inputs.network.weights)):
             hosts.on_leader(lambda weights=weights: keep_weights(weights, folder.weights))  # type: ignore[misc]
         _scene_labels(inputs, folder)
         if inputs.network and config.test.scene_bias:
@@ -156,7 +163,7 @@ def _first_state(inputs: Inputs, learner: Learner, step: int, folder: Workdir) -
         return learner.place(checkpoints.restore_state(folder.checkpoints, step, learner.abstract_state()))
     if is_finetuning(config):
         return learner.initial_state(starting_values(Workdir(config.finetune.baseline)))
-    return learner.initial_state(backbone_values(inputs.weights, config) if inputs.weights else {})
+    return learner.initial_state(pretrained_values(inputs.weights, config))
 
 
 def _batches(inputs: Inputs, scenes: np.ndarray | None, first: int) -> Generator[Batch, None, None]:
