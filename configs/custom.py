@@ -14,13 +14,13 @@ from soar_jax.errors import SoarError
 
 def get_config(variant: str = "") -> ConfigDict:
     config = default_config()
+    config.method = "anchored"
     # Direction can define a class, so mirroring is left to those who know that theirs does not.
     config.clip.update(sampler="centred", flip=False)
     # Phones and cameras differ in their frame rates and shapes.
     config.clip.update(seconds=2.56, whole_frame=True)
     config.calibration.holdout = 0.2
     config.model.weights = "hf:timm/resnet50.tv_in1k"
-    config.method, config.anchor.weights = "anchored", config.model.weights
     config.scenes.update(source="clusters", weights="hf:timm/resnet18.tv_in1k")
     # In a small set the scenes largely follow the classes, and at full strength the scene head costs accuracy.
     config.adascls.reversal = 0.1
@@ -30,7 +30,6 @@ def get_config(variant: str = "") -> ConfigDict:
     if variant == "small":
         config.clip.update(frames=8, seconds=1.28, short_side=128, size=112)
         config.model.update(backbone="resnet18", weights="hf:timm/resnet18.tv_in1k", frozen_stages=3)
-        config.anchor.update(backbone="resnet18", weights=config.model.weights)
         config.train.update(epochs=5)
         config.test.update(clips=2)
     elif variant:

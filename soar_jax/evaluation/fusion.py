@@ -10,7 +10,7 @@ from soar_jax.data.classes import class_numbers
 from soar_jax.losses.evidential import dirichlet, evidential_loss
 from soar_jax.storage import Arrays
 
-STREAM_WEIGHTS = (1.0, 2.0)  # of appearance and of foreground
+STREAM_WEIGHTS = (1.0, 1.5)  # of appearance and of foreground
 _RIDGE = 0.05  # for each view of a video
 _FEWEST_CENTRES, _CENTRES_PER_CLASS = 2048, 16
 _ROWS_AT_ONCE = 4096

@@ -1,4 +1,4 @@
-"""Translates a PyTorch state dict, with torchvision's or MMAction2's key names, into a `Recognizer`'s variables."""
+"""Translates a PyTorch state dict, with torchvision's, MMAction2's or DINOv2's key names, into variables."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -7,6 +7,7 @@ import numpy as np
 from flax import nnx
 
 from soar_jax.errors import SoarError, some_of
+from soar_jax.models import dinov2
 from soar_jax.models.recognizer import Recognizer
 from soar_jax.models.resnet import ResNet3D
 
@@ -52,11 +53,24 @@ def translate(
         if values[path].shape != variable.shape:
             expected = (*variable.shape[:-3:-1], *variable.shape[:-2])
             misshapen.append(f"{key} is {tuple(tensor.shape)}, not {expected}")
-    kinds = {"missing": missing, "unexpected": list(unused), "wrong shape": misshapen}
+    _refuse(origin, missing, list(unused), misshapen)
+    return values
+
+
+def translate_dinov2(state_dict: Mapping[str, np.ndarray], origin: str) -> dict[VariablePath, np.ndarray]:
+    """Values for every variable of a `Dinov2`."""
+    found = {key: np.asarray(value, np.float32) for key, value in state_dict.items() if key != "embeddings.mask_token"}
+    found |= {key: _from_torch(value, ()) for key, value in found.items() if key.endswith(".weight")}
+    misshapen = [key for key, shape in dinov2.SHAPES.items() if key in found and found[key].shape != shape]
+    _refuse(origin, sorted(set(dinov2.SHAPES) - set(found)), sorted(set(found) - set(dinov2.SHAPES)), misshapen)
+    return {("tensors", dinov2.variable_name(key)): value for key, value in found.items()}
+
+
+def _refuse(origin: str, missing: list[str], unexpected: list[str], misshapen: list[str]) -> None:
+    kinds = {"missing": missing, "unexpected": unexpected, "wrong shape": misshapen}
     faults = [f"\n  {kind}: {some_of(keys, limit=3)}" for kind, keys in kinds.items() if keys]
     if faults:
         raise SoarError(f"{origin} does not fit the network. Use weights made for this backbone.{''.join(faults)}")
-    return values
 
 
 def assign(model: nnx.Module, values: Mapping[VariablePath, np.ndarray]) -> None:

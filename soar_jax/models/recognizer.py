@@ -25,13 +25,13 @@ class Recognizer(nnx.Module):
         frozen_stages: int = 0,
         head: ModuleMaker = action_head,
         remat: bool = False,
-        anchor: ResNetSpec | None = None,
+        anchored: bool = False,
         *,
         rngs: nnx.Rngs,
     ) -> None:
         self.backbone = spec.build(frozen_stages, remat, rngs=rngs)
         self.head = head(spec.features, classes, rngs=rngs)
-        self.anchor = Anchor(anchor, rngs=rngs) if anchor else None
+        self.anchor = Anchor() if anchored else None
 
     def __call__(self, clips: jax.Array) -> tuple[jax.Array, jax.Array]:
         """Normalised clips [B, T, H, W, 3] to float32 logits [B, C] and features [B, D], in evaluation mode."""
@@ -49,7 +49,7 @@ class Architecture:
     head: ModuleMaker = action_head
     auxiliary: ModuleMaker | None = None
     remat: bool = False
-    anchor: ResNetSpec | None = None
+    anchored: bool = False
 
 
 class Soar(nnx.Module):
@@ -65,7 +65,7 @@ class Soar(nnx.Module):
             architecture.frozen_stages,
             architecture.head,
             architecture.remat,
-            architecture.anchor,
+            architecture.anchored,
             rngs=streams[0],
         )
         self.decoder = Decoder(spec.features, spec.strides, rngs=streams[1]) if architecture.decoder else None

@@ -15,7 +15,7 @@ from soar_jax.errors import SoarError
 from soar_jax.evaluation.calibration import Calibration
 from soar_jax.evaluation.fusion import Fusion
 from soar_jax.evaluation.rules import RULES, Scorer
-from soar_jax.models.backbones import BACKBONES, IMAGE_RESNETS
+from soar_jax.models.backbones import BACKBONES
 from soar_jax.models.bayesian import BayesianLinear
 from soar_jax.models.heads import action_head
 from soar_jax.models.recognizer import ModuleMaker, Recognizer
@@ -25,7 +25,7 @@ from soar_jax.training.methods import method_of
 MODEL_FORMAT = 1
 FILES = WEIGHTS, RECORD = "weights.safetensors", "model.json"  # in the order of writing
 _HEADS: dict[str, ModuleMaker] = {"linear": action_head, "bayesian": BayesianLinear}
-_SETTINGS = ("clip.", "model.backbone", "model.precision", "anchor.backbone", "test.clips", "test.crops")
+_SETTINGS = ("clip.", "model.backbone", "model.precision", "test.clips", "test.crops")
 
 
 class StoredModel(NamedTuple):
@@ -107,8 +107,9 @@ def read_model(folder: AnyPath) -> StoredModel:
         check_values(config)
         spec, head = BACKBONES[config.model.backbone], _HEADS[record["head"]]
         fusion = Fusion(*(arrays.pop(f"fusion/{name}") for name in Fusion._fields)) if "fusion/mean" in arrays else None
-        anchor = IMAGE_RESNETS[config.anchor.backbone] if fusion else None
-        recognizer = nnx.eval_shape(lambda: Recognizer(spec, len(classes), head=head, anchor=anchor, rngs=nnx.Rngs(0)))
+        recognizer = nnx.eval_shape(
+            lambda: Recognizer(spec, len(classes), head=head, anchored=bool(fusion), rngs=nnx.Rngs(0))
+        )
         for path, variable in nnx.to_flat_state(nnx.state(recognizer)):
             variable.set_value(arrays.pop(_name(path)).reshape(variable.shape))
         fitted = {name.removeprefix("score/"): values for name, values in arrays.items()}

@@ -12,7 +12,7 @@ from soar_jax.errors import SoarError
 from soar_jax.extension import extended
 from soar_jax.losses.dear import calibration_loss, hsic
 from soar_jax.losses.evidential import dirichlet, evidential_loss
-from soar_jax.models.backbones import BACKBONES, IMAGE_RESNETS
+from soar_jax.models.backbones import BACKBONES
 from soar_jax.models.bayesian import BayesianLinear
 from soar_jax.models.debiasing import DebiasingBranches
 from soar_jax.models.heads import action_head
@@ -109,7 +109,6 @@ def score_name(config: Config) -> str:
 def architecture(config: Config, classes: int, scenes: int = 0) -> Architecture:
     method, spec = method_of(config), BACKBONES[config.model.backbone]
     decoder = method.adversaries and config.adrecon.enabled
-    anchor = IMAGE_RESNETS[config.anchor.backbone] if method.anchored else None
     return Architecture(
         spec,
         classes,
@@ -119,5 +118,5 @@ def architecture(config: Config, classes: int, scenes: int = 0) -> Architecture:
         method.head,
         method.auxiliary,
         config.model.remat,
-        anchor,
+        method.anchored,
     )

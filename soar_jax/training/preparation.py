@@ -2,7 +2,6 @@
 
 import dataclasses
 import math
-from typing import Any
 
 from flax import nnx
 from ml_collections import ConfigDict
@@ -12,10 +11,9 @@ from soar_jax.data import inputs
 from soar_jax.data.classes import class_names
 from soar_jax.data.holdout import choose_held_out, divide
 from soar_jax.data.verification import VideoSet
-from soar_jax.models.backbones import BACKBONES, IMAGE_RESNETS
-from soar_jax.models.pretrained import translate
+from soar_jax.models.backbones import BACKBONES
+from soar_jax.models.pretrained import translate, translate_dinov2
 from soar_jax.models.recognizer import Recognizer
-from soar_jax.models.resnet import ResNetSpec
 from soar_jax.settings import is_finetuning
 from soar_jax.training import checkpoints
 from soar_jax.training.finetuning import check_baseline
@@ -77,16 +75,14 @@ def read_inputs(config: ConfigDict, folder: Workdir) -> Inputs:
 
 
 def pretrained_values(weights: dict[str, Weights], config: ConfigDict) -> checkpoints.Variables:
-    def placed(weights: Weights, spec: ResNetSpec, *place: str) -> checkpoints.Variables:
-        model = nnx.eval_shape(lambda: Recognizer(spec, 1, rngs=nnx.Rngs(0)))
-        values = translate(weights.state_dict, model, classifier=False, origin=weights.origin)
-        return {("recognizer", *place, *path[1:]): value for path, value in values.items()}
-
-    networks: dict[str, Any] = {
-        "model.weights": (BACKBONES[config.model.backbone], "backbone"),
-        "anchor.weights": (IMAGE_RESNETS[config.anchor.backbone], "anchor", "network"),
-    }
-    return {path: value for key, each in weights.items() for path, value in placed(each, *networks[key]).items()}
+    values = {}
+    if backbone := weights.get("model.weights"):
+        model = nnx.eval_shape(lambda: Recognizer(BACKBONES[config.model.backbone], 1, rngs=nnx.Rngs(0)))
+        values |= translate(backbone.state_dict, model, classifier=False, origin=backbone.origin)
+    if anchor := weights.get("anchor.weights"):
+        found = translate_dinov2(anchor.state_dict, anchor.origin)
+        values |= {("anchor", "network", *path): value for path, value in found.items()}
+    return {("recognizer", *path): value for path, value in values.items()}
 
 
 def _shares(config: ConfigDict) -> dict[str, float]:

@@ -47,9 +47,6 @@ def validate(config: ConfigDict) -> None:
         "config.model.frozen_stages would freeze random weights. Set it to 0, or set config.model.weights.": (
             config.model.frozen_stages and not config.model.weights
         ),
-        f"The method {config.method} needs config.anchor.weights, such as hf:timm/{config.anchor.backbone}.tv_in1k.": (
-            method.anchored and not config.anchor.weights
-        ),
         f"config.scenes.source = {config.scenes.source} needs config.scenes.weights.": (
             uses_scenes(config) and config.scenes.source != "given" and not config.scenes.weights
         ),
