@@ -8,6 +8,7 @@ DATA holds the class folders of train, test and unknown. Calling again carries o
 
 import argparse
 import collections
+import dataclasses
 import re
 from pathlib import Path
 
@@ -67,11 +68,9 @@ def run(data: Path, out: Path, method: str, seed: int, shift: bool) -> tuple[dic
     jax.clear_caches()
     saved = {name: embedder.read_outputs(name) for name in sets}
     reference = reference_of(inputs.run, {"train": to_outputs(saved)["calibration"]}, embedder)  # only its head is used
-    return (
-        saved,
-        fit_score(SCORES, METHODS["edl" if method == "anchored" else method].score, reference),
-        inputs.run.classes,
-    )
+    if method == "anchored":
+        reference, method = dataclasses.replace(reference, evidence=config.model.evidence), "edl"
+    return saved, fit_score(SCORES, METHODS[method].score, reference), inputs.run.classes
 
 
 def measure(saved: dict[str, Arrays], scorer: Scorer, classes: list[str], evidence: str | None) -> Figures:
@@ -103,9 +102,9 @@ def ablate(saved: dict[str, Arrays], anchored: dict[str, Arrays], classes: list[
         if gains:
             fusion = fusion._replace(gains=np.array(gains, np.float32))
         else:
-            fusion = balance_gains(fusion, saved["calibration"]["logits"], features["calibration"], held_out, "exp")
+            fusion = balance_gains(fusion, saved["calibration"]["logits"], features["calibration"], held_out)
         fused = {name: each | {"logits": fusion(each["logits"], features[name])} for name, each in saved.items()}
-        rows[row] = measure(fused, rules.max_logit, classes, "exp")
+        rows[row] = measure(fused, rules.max_logit, classes, None)
     return rows
 
 

@@ -23,6 +23,7 @@ from soar_jax.data.sampling import evaluation_views, scene_view, training_view
 from soar_jax.data.sources import read_source
 from soar_jax.data.video import UnreadableVideoError
 from soar_jax.evaluation.inference import infer
+from soar_jax.training import preprocess as preprocessing
 from soar_jax.training.preprocess import MEAN, STD, preprocess, rgb_clips
 
 
@@ -39,7 +40,7 @@ def small_config():
 
 def rendered(path, views, size):
     raw = jax.tree.map(lambda *parts: np.stack(parts), *cut_views(footage(path), views))
-    return np.asarray(jax.jit(preprocess, static_argnums=1)(raw, size)) * STD + MEAN
+    return np.asarray(jax.jit(lambda raw: preprocess(raw, size))(raw)) * STD + MEAN
 
 
 def resized(frames, size, antialias=False):
@@ -77,7 +78,9 @@ def test_evaluation_views_are_those_of_the_released_recipe():
     assert [view.frames[0] for view in evaluation_views(ucf_like(164), clip, 2, 1)] == [25, 75]
 
 
-def test_device_preprocessing_equals_crop_then_resize(tmp_path):
+@pytest.mark.parametrize("way", ["_by_picking", "_by_products"])  # a CPU's, and an accelerator's
+def test_device_preprocessing_equals_crop_then_resize(tmp_path, monkeypatch, way):
+    monkeypatch.setattr(preprocessing, "_resample", getattr(preprocessing, way))
     noise = np.random.default_rng(0).integers(70, 180, (12, 32, 90, 3), np.uint8)
     path = write_video(tmp_path / "noise.mp4", noise)
     rng, clip = np.random.default_rng(0), small_config().clip

@@ -29,7 +29,7 @@ from soar_jax.prediction.stored import has_model, save_model
 from soar_jax.report.page import write_report
 from soar_jax.report.terminal import summary
 from soar_jax.storage import fingerprint, save_arrays, write_json
-from soar_jax.training.methods import method_of, score_name
+from soar_jax.training.methods import evidence_of, method_of, score_name
 from soar_jax.training.scenes import SceneNetwork, scene_network
 from soar_jax.training.validation import validate
 from soar_jax.workdir import EVALUATION_KEYS, METRICS_FORMAT, Run, Workdir
@@ -55,7 +55,7 @@ def recalibrate(workdir: str | Path, overrides: dict[str, str] | None = None) ->
         sets = _read_sets(run, folder, [name])
         embedder = _embed(run, _parts(run, folder), sets, ["train", name], None, folder)
         saved = {each: embedder.read_outputs(each) for each in ("train", name)}
-        fusion, outputs = fuse(saved, run.classes, run.config.model.evidence), to_outputs(saved)
+        fusion, outputs = fuse(saved, run.classes), to_outputs(saved)
         reference = reference_of(run, outputs, embedder)
         print(_calibrate(run, outputs, reference, fusion, embedder, folder, deploy=True).describe())
         folder.write(run)
@@ -146,8 +146,7 @@ def reference_of(run: Run, outputs: dict[str, Outputs], embedder: Embedder) -> R
     variables = nnx.to_flat_state(nnx.state(embedder.recognizer.head))
     head = {".".join(map(str, path)): np.asarray(variable[...]) for path, variable in variables}
     labels = np.array(class_numbers(outputs["train"].labels.tolist(), run.classes))
-    evidence = run.config.model.evidence if method_of(run.config).evidential else None
-    return Reference(outputs["train"], labels, head, evidence, run.config.model.dropout)
+    return Reference(outputs["train"], labels, head, evidence_of(run.config), run.config.model.dropout)
 
 
 def _calibrate(
@@ -179,7 +178,7 @@ def _measure(
     deploy: bool,
 ) -> dict[str, Any] | None:
     config, saved = run.config, {name: embedder.read_outputs(name) for name in names}
-    fusion = fuse(saved, run.classes, config.model.evidence)
+    fusion = fuse(saved, run.classes)
     outputs = to_outputs(saved, given_scenes=config.test.scene_bias and config.scenes.source == "given")
     for name in (name for name in names if scenes and name != "calibration"):
         outputs[name] = dataclasses.replace(outputs[name], scene_features=scenes.features(name, saved[name]["rows"]))  # type: ignore[union-attr]

@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.linalg
+from scipy.special import log_softmax, logsumexp
 
 from soar_jax.data.classes import class_numbers
-from soar_jax.losses.evidential import dirichlet, evidential_loss
 from soar_jax.storage import Arrays
 
 STREAM_WEIGHTS = (1.0, 1.5)  # of appearance and of foreground
@@ -34,7 +34,7 @@ class Fusion(NamedTuple):
         return _kernel(_points(anchor_features, self.mean, self.streams), self.centres) @ self.weights
 
 
-def fuse(saved: dict[str, Arrays], classes: list[str], evidence: str) -> Fusion | None:
+def fuse(saved: dict[str, Arrays], classes: list[str]) -> Fusion | None:
     """If the sets' outputs have an anchor's, fits on "train" and any "calibration", and replaces every set's logits."""
     if "anchor_features" not in saved["train"]:
         return None
@@ -44,7 +44,7 @@ def fuse(saved: dict[str, Arrays], classes: list[str], evidence: str) -> Fusion 
 
     fusion = fit_fusion(saved["train"]["anchor_features"], labels("train"), len(classes))
     if held_out := saved.get("calibration"):
-        fusion = balance_gains(fusion, held_out["logits"], held_out["anchor_features"], labels("calibration"), evidence)
+        fusion = balance_gains(fusion, held_out["logits"], held_out["anchor_features"], labels("calibration"))
     for outputs in saved.values():
         outputs["logits"] = np.stack(list(map(fusion, outputs["logits"], outputs.pop("anchor_features"))))
     return fusion
@@ -75,14 +75,13 @@ def fit_fusion(
     return Fusion(mean, weighting, centres, weights.astype(np.float32), _USUAL_GAINS)
 
 
-def balance_gains(
-    fusion: Fusion, logits: np.ndarray, anchor_features: np.ndarray, labels: np.ndarray, evidence: str
-) -> Fusion:
+def balance_gains(fusion: Fusion, logits: np.ndarray, anchor_features: np.ndarray, labels: np.ndarray) -> Fusion:
     """Takes the likeliest gains for held-out known videos, so that the trained head leads where only motion tells."""
-    parts = np.stack([logits.mean(1), np.stack([fusion.regression(views).mean(0) for views in anchor_features])], -1)
+    parts = np.stack([logits, np.stack(list(map(fusion.regression, anchor_features)))], axis=-1)
 
     def cost(steps: np.ndarray) -> float:
-        misfit = evidential_loss(dirichlet(parts @ (steps * _USUAL_GAINS), evidence), labels).sum()
+        by_view = log_softmax(parts @ (steps * _USUAL_GAINS), axis=-1)[np.arange(len(labels)), :, labels]
+        misfit = -logsumexp(by_view, axis=1).sum()
         return float(misfit + np.square(np.log(steps)).sum() / 2)  # a log-normal prior, for when the videos are few
 
     best = min(np.array(list(itertools.product(_GAIN_STEPS, repeat=2))), key=cost)

@@ -20,7 +20,7 @@ from soar_jax.models.bayesian import BayesianLinear
 from soar_jax.models.heads import action_head
 from soar_jax.models.recognizer import ModuleMaker, Recognizer
 from soar_jax.storage import AnyPath, check_format, replacing, write_json
-from soar_jax.training.methods import method_of
+from soar_jax.training.methods import evidence_of, method_of
 
 MODEL_FORMAT = 1
 FILES = WEIGHTS, RECORD = "weights.safetensors", "model.json"  # in the order of writing
@@ -67,7 +67,7 @@ def save_model(
         "classes": classes,
         "settings": {key: value for key, value in flatten(config).items() if key.startswith(_SETTINGS)},
         "head": head,
-        "evidence": config.model.evidence if method.evidential else None,
+        "evidence": evidence_of(config),
         "score": {"rule": scorer.func.__name__, "constants": constants},
         "calibration": calibration._asdict(),
         "checkpoint": checkpoint,

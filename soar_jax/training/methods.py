@@ -40,7 +40,7 @@ class Forward(NamedTuple):
 class Method:
     terms: Callable[[Forward], Terms]
     score: str  # the name of its default score
-    evidential: bool  # whether its logits mean evidence or a softmax
+    evidential: bool  # whether its head's logits mean evidence or a softmax
     adversaries: bool = False  # whether config.adrecon and config.adascls apply
     head: ModuleMaker = action_head
     auxiliary: ModuleMaker | None = None  # a module that is trained but not deployed
@@ -95,6 +95,12 @@ def method_of(config: Config) -> Method:
             "For a method of your own, pass its file as --config.extension=FILE."
         )
     return methods[config.method]
+
+
+def evidence_of(config: Config) -> str | None:
+    """The evidence function for the logits that a run answers with, or None if they mean a softmax."""
+    method = method_of(config)
+    return config.model.evidence if method.evidential and not method.anchored else None
 
 
 def uses_scenes(config: Config) -> bool:

@@ -10,7 +10,7 @@ from soar_jax.extension import extended
 from soar_jax.models.backbones import BACKBONES
 from soar_jax.models.heads import action_head
 from soar_jax.settings import is_finetuning, microbatch_size
-from soar_jax.training.methods import method_of, score_name, uses_scenes
+from soar_jax.training.methods import evidence_of, method_of, score_name, uses_scenes
 
 
 def validate(config: ConfigDict) -> None:
@@ -20,10 +20,11 @@ def validate(config: ConfigDict) -> None:
     frames_fault = BACKBONES[config.model.backbone].frames_fault(config.clip.frames)
     score, outlier_sets = score_name(config), len(named_sources(data.outliers))
     scores, linear = extended(SCORES, "SCORES", config), method.head is action_head
+    evidential = evidence_of(config) is not None
     applies = {
-        "uncertainty": method.evidential,
-        "openmax": not method.evidential,
-        "mc_dropout": not method.evidential and linear and config.model.dropout > 0,
+        "uncertainty": evidential,
+        "openmax": not evidential,
+        "mc_dropout": not evidential and linear and config.model.dropout > 0,
         "bnn_svi": not linear,
     }
     conflicts = {
