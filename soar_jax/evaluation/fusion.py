@@ -46,7 +46,8 @@ def fuse(saved: dict[str, Arrays], classes: list[str]) -> Fusion | None:
     if held_out := saved.get("calibration"):
         fusion = balance_gains(fusion, held_out["logits"], held_out["anchor_features"], labels("calibration"))
     for outputs in saved.values():
-        outputs["logits"] = np.stack(list(map(fusion, outputs["logits"], outputs.pop("anchor_features"))))
+        videos = zip(outputs["logits"], outputs.pop("anchor_features"), strict=True)
+        outputs["logits"] = np.stack([fusion(*video) for video in videos])
     return fusion
 
 

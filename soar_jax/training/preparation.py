@@ -75,7 +75,7 @@ def read_inputs(config: ConfigDict, folder: Workdir) -> Inputs:
 
 
 def pretrained_values(weights: dict[str, Weights], config: ConfigDict) -> checkpoints.Variables:
-    values = {}
+    values: checkpoints.Variables = {}
     if backbone := weights.get("model.weights"):
         model = nnx.eval_shape(lambda: Recognizer(BACKBONES[config.model.backbone], 1, rngs=nnx.Rngs(0)))
         values |= translate(backbone.state_dict, model, classifier=False, origin=backbone.origin)
