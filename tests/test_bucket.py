@@ -100,5 +100,7 @@ def test_after_prepare_a_bare_machine_repeats_nothing(data, tmp_path, monkeypatc
     folder = Workdir(shutil.move(tmp_path / "run", tmp_path / "mounted"))
     inputs = read_inputs(folder.read().config, folder)
     assert inputs.run.inputs == folder.read().inputs
-    np.testing.assert_array_equal(inputs.weights.state_dict["fc.weight"], ImageResNet(18, 10).fc.weight)
+    np.testing.assert_array_equal(
+        inputs.weights["model.weights"].state_dict["fc.weight"], ImageResNet(18, 10).fc.weight
+    )
     assert inputs.network.labels(inputs.parts["train"], inputs.run.parts["train"]).sum() == 6
