@@ -74,15 +74,15 @@ def test_all_of_soars_heads_train_every_parameter(name, slim):
 @pytest.mark.parametrize("name", NAMES)
 def test_every_method_fits_with_outliers(name, slim):
     clips, labels, _ = batch()
-    for method in sorted(set(METHODS) - {"soar", "edl", "anchored"}):
+    for method in sorted(set(METHODS) - {"soar", "edl"}):
         config = make(f"model.backbone={name} method={method}")[0]
 
         def terms(config=config):
             model = Soar(architecture(config, 5), rngs=nnx.Rngs(0))
             return objective(model, clips, labels, None, jax.random.key(0), config, clips)[1]
 
-        own = {"dear": "debiasing_loss", "bnn": "complexity_loss", "softmax": "action_loss"}[method]
-        assert {own, "exposure_loss"} < set(jax.eval_shape(terms))
+        own = {"dear": "debiasing_loss", "bnn": "complexity_loss", "softmax": "action_loss", "anchored": "action_loss"}
+        assert {own[method], "exposure_loss"} < set(jax.eval_shape(terms))
 
 
 def test_rematerialising_changes_neither_gradients_nor_statistics():
