@@ -18,7 +18,7 @@ from soar_jax.config import default_config
 from soar_jax.data.video import Video
 from soar_jax.evaluation.analysis import analyse
 from soar_jax.evaluation.scores import SCORES
-from soar_jax.report import gallery
+from soar_jax.report import figures, gallery
 from soar_jax.report.page import write_report
 from soar_jax.workdir import Run, Workdir
 
@@ -89,3 +89,11 @@ def test_a_browser_shows_markup_in_names_as_text(report, tmp_path):
     assert seen["images"] > 10 and seen["overflow"] <= 0
     assert [name for name in MARKUP[:3] if name not in seen["text"]] == []
     assert f"AUROC of {100 * report[1]['unknown']['unknown']['uncertainty']['auroc']:.1f}%" in seen["text"][:600]
+
+
+@pytest.mark.filterwarnings("error:Mismatched number of handles")
+@pytest.mark.parametrize(("unknown", "last"), [(0, "Known, coloured by class"), (10, "Unknown")])
+def test_the_map_names_unknown_videos_only_if_it_has_them(unknown, last):
+    features = np.random.default_rng(0).standard_normal((40 + unknown, 8))
+    figure = figures.feature_map(features[:40], np.arange(40) % 2, features[40:], ["a", "b"])
+    assert figure.legends[0].get_texts()[-1].get_text().strip() == last

@@ -91,11 +91,10 @@ def feature_map(known: np.ndarray, truths: np.ndarray, unknown: np.ndarray, clas
         x, y = np.median(ours[truths == number], axis=0)
         axes.annotate(shortened(classes[number]), (x, y), (0, 9), textcoords="offset points", ha="center", bbox=box)
     axes.set(xticks=[], yticks=[], frame_on=False)
-    marks = [
-        Line2D([], [], linestyle="", marker=marker, color=colour)
-        for marker, colour in (("o", COLOURS[0]), ("x", "0.35"))
-    ]
-    add_legend(figure, marks, ["Known, coloured by class", "Unknown"][: 1 + bool(len(others))])
+    marks = {"Known, coloured by class": Line2D([], [], linestyle="", marker="o", color=COLOURS[0])}
+    if len(others):
+        marks["Unknown"] = Line2D([], [], linestyle="", marker="x", color="0.35")
+    add_legend(figure, list(marks.values()), list(marks))
     return figure
 
 
