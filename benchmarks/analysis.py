@@ -46,7 +46,7 @@ def main(views: int) -> None:
             save_arrays(Path(folder, f"{name}.npz"), make_set(videos, classes, views, centres, head["kernel"]))
         for evidence, default in (("exp", "uncertainty"), (None, "max_probability")):
             start = time.perf_counter()
-            sets = to_outputs({name: dict(np.load(Path(folder, f"{name}.npz"))) for name in SETS}, given_scenes=False)
+            sets = to_outputs({name: dict(np.load(Path(folder, f"{name}.npz"))) for name in SETS}, fusion=None)
             loaded = time.perf_counter()
             reference = Reference(sets["train"], sets["train"].labels.astype(int), head, evidence, dropout=0.5)
             analysis = analyse(sets, reference, CLASSES, SCORES, default, {})

@@ -23,7 +23,7 @@ _RATE, _SPLITS = 25, 1000
 
 def threshold(workdir: Path) -> None:
     """Draws as many groups as the run calibrated on from all that it did not train on, and tests on the others."""
-    calibration, rng = read_model(workdir / "model").calibration, np.random.default_rng(0)
+    calibration, rng = read_model(workdir).judge.calibration, np.random.default_rng(0)
     scores = {
         n: np.load(workdir / "scores" / f"{n}.npz")[f"score/{calibration.score}"]
         for n in ("train", "calibration", "test")

@@ -67,14 +67,16 @@ def run(data: Path, out: Path, method: str, seed: int, shift: bool) -> tuple[dic
             embedder.save_outputs(name, videos.fingerprint, lambda videos=videos: videos)  # type: ignore[misc]
     jax.clear_caches()
     saved = {name: embedder.read_outputs(name) for name in sets}
-    reference = reference_of(inputs.run, {"train": to_outputs(saved)["calibration"]}, embedder)  # only its head is used
+    reference = reference_of(
+        inputs.run, {"train": to_outputs(saved, None)["calibration"]}, embedder
+    )  # only its head is used
     if method == "anchored":
         reference, method = dataclasses.replace(reference, evidence=config.model.evidence), "edl"
     return saved, fit_score(SCORES, METHODS[method].score, reference), inputs.run.classes
 
 
 def measure(saved: dict[str, Arrays], scorer: Scorer, classes: list[str], evidence: str | None) -> Figures:
-    sets: dict[str, Outputs] = to_outputs(saved)
+    sets: dict[str, Outputs] = to_outputs(saved, None)
 
     def accuracy(name: str) -> float:
         return np.mean(np.array(classes)[rules.ranking(sets[name], evidence)[:, 0]] == sets[name].labels)

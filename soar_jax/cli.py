@@ -7,12 +7,15 @@ import os
 import signal
 import sys
 import traceback
+import warnings
 from collections.abc import Sequence
+from types import TracebackType
 from typing import NoReturn
 
 from soar_jax import commands, stopping
 from soar_jax.errors import SoarError
 from soar_jax.memory import restart_with_tuned_allocator
+from soar_jax.terminal import warn
 
 _SOURCE_HELP = "a folder, a list file or a named data set; docs/data.md has all kinds"
 _SETTINGS_HELP = "Any setting can follow as --config.KEY=VALUE; docs/configuration.md lists them."
@@ -29,7 +32,7 @@ def run(*command: str) -> NoReturn:
 def main(arguments: Sequence[str]) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):  # log files keep up, and any file name can be printed
         sys.stdout.reconfigure(line_buffering=True, errors="backslashreplace")
-    logging.getLogger("absl").setLevel(logging.ERROR)
+    _quieten_libraries()
     options = argparse.Namespace(distributed=False)
     try:
         overrides, rest = split_overrides(arguments)
@@ -53,12 +56,25 @@ def main(arguments: Sequence[str]) -> int:
             sign in str(error).lower() for sign in _LOST_HOST_SIGNS
         ):
             status, message = stopping.HOST_LOST, f"Another host is gone: {str(error).splitlines()[0]}"
-    print(message, file=sys.stderr, flush=True)
+    warn(message)
     if options.distributed:
         if status == stopping.FAILED:
-            print(stopping.FAILURE_MARK, file=sys.stderr, flush=True)
+            warn(stopping.FAILURE_MARK)
         os._exit(status)  # an orderly exit would wait for the other hosts, which may be waiting for this one
     return status
+
+
+def _quieten_libraries() -> None:
+    """A full disk makes libraries print hundreds of lines beside the one error that we report."""
+    logging.getLogger("absl").setLevel(logging.CRITICAL)  # Orbax logs the traceback of each error that it then raises
+    warnings.filterwarnings("ignore", "Error writing persistent compilation cache entry")
+    sys.excepthook = _show_uncaught
+
+
+def _show_uncaught(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
+    # Once one write of a checkpoint has failed, each of the others reports to an event loop that Orbax has closed.
+    if not (kind is RuntimeError and str(error) == "Event loop is closed"):
+        sys.__excepthook__(kind, error, trace)
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -77,7 +93,7 @@ def _parser() -> argparse.ArgumentParser:
         "Name the action in each video, or call it unknown.",
         "A video that cannot be read is named, the rest go on, and the exit status is 1.",
     )
-    predict.add_argument("videos", nargs="+", metavar="VIDEO_OR_FOLDER")
+    predict.add_argument("videos", nargs="+", metavar="VIDEO_OR_FOLDER", help="or any other source, such as a table")
     predict.add_argument("--workdir", required=True, help="the folder that training or export wrote")
     style, extra = predict.add_mutually_exclusive_group(), predict.add_mutually_exclusive_group()
     style.add_argument("--json", action="store_true", help="print a line of JSON for each answer, not a table")

@@ -10,6 +10,7 @@ from ml_collections import ConfigDict
 
 from soar_jax.config import check_values, config_name, default_config, load_config, override
 from soar_jax.errors import SoarError
+from soar_jax.terminal import say
 
 Overrides = dict[str, str]
 
@@ -37,10 +38,10 @@ def evaluate(options: Namespace, overrides: Overrides) -> None:
 
 def calibrate(options: Namespace, overrides: Overrides) -> None:
     _start_process(options)
-    from soar_jax.evaluation.evaluate import recalibrate
+    from soar_jax.evaluation.recalibrate import recalibrate
 
     recalibrate(options.workdir, overrides)
-    print("`predict` uses it from now on. `evaluate` brings the report up to date.")
+    say("`predict` uses it from now on. `evaluate` brings the report up to date.")
 
 
 def predict(options: Namespace, overrides: Overrides) -> int:
@@ -59,7 +60,7 @@ def export(options: Namespace, overrides: Overrides) -> None:
     from soar_jax.prediction.export import export
 
     export(options.workdir, _local(options.out))
-    print(f"Saved {options.out}")
+    say(f"Saved {options.out}")
 
 
 def sweep(options: Namespace, overrides: Overrides) -> None:
@@ -83,12 +84,13 @@ def check(options: Namespace, overrides: Overrides) -> int:
     config = _overridden(load_config(options.config) if options.config else default_config(), overrides)
     check_values(config)
     from soar_jax.data.check import check_sets
-    from soar_jax.data.inputs import ROLES, list_videos
-    from soar_jax.data.sources import read_source
+    from soar_jax.data.inputs import ROLES, list_grouped, list_videos
 
     listed = list_videos(config)
     for source in options.sources:  # a folder that is called "train" does not thereby play that role
-        listed[f"./{source}" if source in ROLES else source] = read_source(source, "outliers")
+        listed[f"./{source}" if source in ROLES else source] = list_grouped(
+            source, "outliers", config.data.group_pattern
+        )
     if not listed:
         raise SoarError("There is nothing to check. Name a source, such as a folder of videos.")
     return int(check_sets(listed, config.data.workers) > 0)
@@ -99,7 +101,7 @@ def pack(options: Namespace, overrides: Overrides) -> None:
     from soar_jax.data.packing import pack
 
     folder = pack(options.source, options.name, options.short_side, data.workers, data.tolerance)
-    print(f"Packed. Use it as the source tfds:{folder}")
+    say(f"Packed. Use it as the source tfds:{folder}")
 
 
 def clips(options: Namespace, overrides: Overrides) -> int:

@@ -7,7 +7,8 @@ class SoarError(Exception):
     """A fault that the user can mend. The message names the file, line or key, and the remedy."""
 
 
-def some_of(items: Sequence[str], separator: str = ", ", limit: int = 5) -> str:
-    """Joins the first few items for a message, and counts the rest."""
-    rest = [f"and {len(items) - limit} more"] if len(items) > limit else []
-    return separator.join([*items[:limit], *rest])
+def some_of(items: Sequence[str], separator: str = ", ", limit: int = 5, count: int | None = None) -> str:
+    """Joins the first few items for a message, and counts the rest. `count` is the total, if `items` are not all."""
+    shown = list(items[:limit])
+    rest = (len(items) if count is None else count) - len(shown)
+    return separator.join([*shown, f"and {rest} more"] if rest > 0 else shown)

@@ -11,6 +11,7 @@ import filelock
 from soar_jax.errors import SoarError
 from soar_jax.storage import AnyPath, is_remote
 
+LOCK_FILES = _LOCK, _LEASE = ".lock", ".lease"
 _RENEWAL_SECONDS = 10.0
 
 
@@ -19,9 +20,9 @@ def exclusive(folder: AnyPath, refusal: str) -> Iterator[None]:
     folder.mkdir(parents=True, exist_ok=True)
     try:
         held = (
-            _lease(folder / ".lease", refusal)
+            _lease(folder / _LEASE, refusal)
             if is_remote(folder)
-            else filelock.FileLock(folder / ".lock").acquire(blocking=False)
+            else filelock.FileLock(folder / _LOCK).acquire(blocking=False)
         )
     except filelock.Timeout:
         raise SoarError(refusal) from None

@@ -28,8 +28,10 @@ def cache(tmp_path_factory):
     os.environ["SOAR_CACHE"] = str(folder)
     root = tmp_path_factory.getbasetemp()
     compilations = (root.parent if "PYTEST_XDIST_WORKER" in os.environ else root) / "compilations"  # for all workers
-    jax.config.update("jax_compilation_cache_dir", str(compilations))
-    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
+    options = {"jax_compilation_cache_dir": str(compilations), "jax_persistent_cache_min_compile_time_secs": 0.05}
+    for name, value in options.items():
+        jax.config.update(name, value)
+        os.environ[name.upper()] = str(value)  # for subprocesses
     return folder
 
 

@@ -25,5 +25,5 @@ if __name__ == "__main__":
     jax.config.update("jax_num_cpu_devices", 2)
     # Gloo would listen on whatever the machine's name resolves to.
     _jax.make_gloo_tcp_collectives = functools.partial(_jax.make_gloo_tcp_collectives, hostname="127.0.0.1")
-    loop._finite, evaluate.write_report, hosts._SECONDS_TO_APPEAR = signalling, lambda *_: None, 0
+    loop._finite, evaluate.write_report, hosts._SECONDS_TO_APPEAR = signalling, lambda path, *_: path.touch(), 0
     sys.exit(main(sys.argv[1:]))

@@ -9,6 +9,7 @@ import pytest
 from commands import soar
 from videos import write_classes
 
+import soar_jax
 from soar_jax.training import checkpoints
 
 SETTINGS = {
@@ -88,7 +89,15 @@ def run(finished, tmp_path):
     return shutil.copytree(finished[0], tmp_path / "run")
 
 
+def skip_report(path, *_):
+    path.write_text("skipped")
+
+
 @pytest.fixture
 def no_more_reports(monkeypatch):
     """They are slow. `finished` has one, since fixtures of the session come first."""
-    monkeypatch.setattr("soar_jax.evaluation.evaluate.write_report", lambda *_: None)
+    monkeypatch.setattr("soar_jax.evaluation.evaluate.write_report", skip_report)
+
+
+def answer(workdir, data):
+    return soar_jax.load(workdir).predict(data / "unknown" / "0.mp4")

@@ -17,6 +17,7 @@ from torch.nn import functional as F
 
 import soar_jax
 from soar_jax.evaluation import fusion
+from soar_jax.evaluation.judge import logits_of
 from soar_jax.models import dinov2
 from soar_jax.models.anchor import Anchor
 from soar_jax.models.pretrained import assign, translate_dinov2
@@ -115,9 +116,10 @@ def test_whichever_part_tells_the_classes_apart_leads(telling):
         return {"labels": labels.astype(str), "logits": logits, "anchor_features": clusters(labels, seed + 9, spread)}
 
     saved = {name: outputs(seed) for seed, name in enumerate(("train", "calibration", "test"))}
-    trained, anchor = fusion.fuse(saved, ["0", "1", "2"]).gains
+    fitted = fusion.fusion_for(saved, ["0", "1", "2"])
+    trained, anchor = fitted.gains
     assert (trained / anchor > 0.25) if telling == "head" else (trained / anchor < 0.025)
-    assert np.mean(saved["test"]["logits"].mean(1).argmax(1) == labels) > 0.97
+    assert np.mean(logits_of(saved["test"], fitted).mean(1).argmax(1) == labels) > 0.97
 
 
 def test_a_run_trains_edls_weights_and_gives_one_score_everywhere(data, state_dict, tmp_path, no_more_reports):

@@ -76,8 +76,8 @@ def test_check_finds_copies_and_overlapping_stretches(tmp_path):
     (tmp_path / "outliers.csv").write_text("path,start,end,group\nlong.mp4,0.8,1.4,cam\nlong.mp4,1,2,cam\n")
     sets = {"train": "train", "test": "test", "unknown": "unknown.csv", "outliers": "outliers.csv"}
     status, output = soar("check", **{f"data.{role}": tmp_path / name for role, name in sets.items()})
-    assert status == 1 and "2 problem(s)" in output and "1 group(s) have clips in both" in output
-    assert f"b/copy.mp4 = {tmp_path}/train/a/0.mp4" in output and "long.mp4@0.8-1.4 = long.mp4@0-1" in output
+    assert status == 1 and "2 problem(s)" in output and "from 1 group(s) that are also in" in output
+    assert "b/copy.mp4 = a/0.mp4" in output and "long.mp4@0.8-1.4 = long.mp4@0-1" in output
 
 
 def batches(videos, first, count, workers=1):

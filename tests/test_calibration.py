@@ -94,7 +94,7 @@ def test_a_folder_of_classes_is_enough_and_calibrate_moves_the_threshold(data, f
     clips = write_classes(tmp_path / "clips", ["jump", "run", "sit"], 5, seed=7)
     settings = {"data.train": clips, "data.test": "", "data.unknown": "", "calibration.holdout": 0.4, "train.epochs": 3}
     status, output = train(data, workdir := tmp_path / "run", **settings)
-    assert status == 0 and "They are too few: that takes 19" in output, output
+    assert status == 0 and "That rate needs at least 19 videos" in output, output
     ids = {name: set(np.load(workdir / "outputs" / f"{name}.npz")["ids"]) for name in ("train", "calibration", "test")}
     assert [len(each) for each in ids.values()] == [6, 6, 3] and len(set.union(*ids.values())) == 15
     held, tested = (np.load(workdir / "scores" / f"{name}.npz") for name in ("calibration", "test"))

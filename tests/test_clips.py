@@ -14,6 +14,7 @@ from videos import footage, mean_error, video_set, waves, write_classes, write_v
 from soar_jax import hosts, read_frames
 from soar_jax.config import default_config, load_config
 from soar_jax.data.canvas import cut_views
+from soar_jax.data.clock import Clock
 from soar_jax.data.colour import Jitter
 from soar_jax.data.footage import Footage, open_footage
 from soar_jax.data.loader import known_batches, outlier_batches
@@ -28,7 +29,7 @@ from soar_jax.training.preprocess import MEAN, STD, preprocess, rgb_clips
 
 
 def ucf_like(frames):
-    return Footage(frames, 25.0, Geometry((240, 320)), None)
+    return Footage(Clock(frames, 25.0), Geometry((240, 320)), None)
 
 
 def small_config():
@@ -193,13 +194,13 @@ def test_every_view_is_served_and_equal_views_only_once(videos):
 def test_a_clip_of_seconds_covers_the_same_time_at_any_rate(rate, expected):
     clip = small_config().clip
     clip.update(seconds=1.28, whole_frame=True)
-    (view,) = set(evaluation_views(Footage(500, rate * (1 - 1e-9), Geometry((1920, 1080)), None), clip, 1, 3))
+    (view,) = set(evaluation_views(Footage(Clock(500, rate * (1 - 1e-9)), Geometry((1920, 1080)), None), clip, 1, 3))
     assert (list(view.frames), view.picture, view.box) == (expected, (32, 32), (0, 0, 32))
 
 
 @given(st.integers(16, 2000), st.integers(16, 2000), st.integers(0, 1000))
 def test_a_resized_crop_lies_in_the_frame_and_has_its_area_and_aspect(height, width, seed):
-    clip, video = load_config("soar:slowfast").clip, Footage(100, 25.0, Geometry((height, width)), None)
+    clip, video = load_config("soar:slowfast").clip, Footage(Clock(100, 25.0), Geometry((height, width)), None)
     view = training_view(video, clip, np.random.default_rng(seed))
     top, left, side = view.box
     assert 0 <= top <= view.picture[0] - side and 0 <= left <= view.picture[1] - side and side <= view.largest_crop

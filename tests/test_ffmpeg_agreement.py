@@ -113,4 +113,4 @@ def test_a_clip_of_a_long_file_decodes_little_of_it(tmp_path, monkeypatch, name)
         decoding, "_select", lambda *a, seek: select(*a, seek) if seek else pytest.fail("it lost its place")
     )
     assert worst_error(path) < 3
-    assert np.diff([0, *index.scan(decoding.Encoded(str(path)))[0].key_frames[:, 0], 1500]).max() <= 12
+    assert np.diff([0, *index.scan(decoding.Encoded(str(path))).key_frames[:, 0], 1500]).max() <= 12

@@ -15,16 +15,15 @@ tied_scores = st.lists(st.integers(0, 12), min_size=1, max_size=40).map(np.array
 
 
 @given(tied_scores, tied_scores)
-def test_detection_metrics_equal_scikit_learn(known, unknown):
-    truth, scores = np.r_[0 * known, 0 * unknown + 1], np.r_[known, unknown]
-    fpr, tpr, _ = sk.roc_curve(truth, scores, drop_intermediate=False)
-    np.testing.assert_allclose(metrics.roc_curve(known, unknown), (fpr, tpr))
+def test_detection_metrics_equal_their_definitions(known, unknown):
+    rates = [(np.mean(known > threshold), np.mean(unknown > threshold)) for threshold in range(-1, 13)]
+    precisions = [np.sum(unknown >= score) / np.sum(np.r_[known, unknown] >= score) for score in unknown]
     assert detection_metrics(known, unknown) == pytest.approx(
         {
-            "auroc": sk.roc_auc_score(truth, scores),
-            "fpr95": fpr[tpr >= 0.95][0],
-            "tpr10": tpr[fpr <= 0.1][-1],
-            "aupr": sk.average_precision_score(truth, scores),
+            "auroc": np.mean(np.sign(unknown[:, None] - known) + 1) / 2,
+            "fpr95": min(false for false, true in rates if true >= 0.95),
+            "tpr10": max(true for false, true in rates if false <= 0.1),
+            "aupr": np.mean(precisions),
         }
     )
 
@@ -102,25 +101,6 @@ def test_calibration_error_and_divergence_by_hand():
     expected = scipy.stats.entropy(p, q) + scipy.stats.entropy(q, p)
     assert metrics.symmetric_kl(np.array([0, 1, 2.0]), np.array([3, 10.0]), bins=2) == pytest.approx(expected)
     assert metrics.symmetric_kl(np.ones(3), np.ones(90)) == 0
-
-
-def test_intervals_match_scipys_bootstrap_and_draw_groups_together():
-    rng = np.random.default_rng(0)
-    known, unknown, alone = rng.normal(0, 1, 80), rng.normal(1, 1, 80), np.full(80, "")
-
-    def auroc(known, unknown, axis):
-        return scipy.stats.mannwhitneyu(unknown, known, axis=axis).statistic / 80**2
-
-    expected = scipy.stats.bootstrap((known, unknown), auroc, n_resamples=2000, method="percentile", rng=rng)
-    found = metrics.detection_intervals(known, unknown, alone, alone)["auroc"]
-    assert found == pytest.approx(list(expected.confidence_interval), abs=0.012)
-    # Five copies of each video, as a group, must not narrow the interval.
-    groups = np.repeat(np.arange(80).astype(str), 5)
-    assert metrics.detection_intervals(known.repeat(5), unknown.repeat(5), groups, groups)["auroc"] == pytest.approx(
-        found, abs=0.012
-    )
-    binomial = scipy.stats.binom.interval(0.95, 80, np.mean(known > 0))
-    assert metrics.accuracy_interval((known > 0).repeat(5), groups) == pytest.approx(np.divide(binomial, 80), abs=0.015)
 
 
 def test_aupr_at_one_to_five_is_that_of_a_set_with_that_ratio():

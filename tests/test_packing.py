@@ -15,7 +15,7 @@ from videos import mean_error, video_set, waves, write_classes, write_image, wri
 from soar_jax import SoarError, read_frames
 from soar_jax.data import packing
 from soar_jax.data.footage import open_footage, rgb_frames
-from soar_jax.data.overlap import shared_videos
+from soar_jax.data.overlap import Roster, find_overlaps
 from soar_jax.data.sources import read_source
 
 
@@ -39,7 +39,7 @@ def test_packed_videos_keep_their_records_frames_and_colours(tmp_path):
 
     originals, packed = video_set(tmp_path / "list.csv"), video_set("tfds:my_clips")
     assert [(v.id, v.label, v.group) for v in packed.videos] == [(v.id, v.label, v.group) for v in originals.videos]
-    assert len(shared_videos(packed, originals)) == 6
+    assert find_overlaps({"a": Roster.of(packed), "b": Roster.of(originals)})[0].videos == 6
     for before, after in zip(originals.videos[:-1], packed.videos, strict=False):
         frames = range(open_footage(before).frames)
         assert (open_footage(after).frames, open_footage(after).rate) == (len(frames), pytest.approx(25))

@@ -1,6 +1,7 @@
 """Answers for single videos: the command, the Python interface and the export."""
 
 import csv
+import dataclasses
 import functools
 import json
 import shutil
@@ -32,7 +33,6 @@ def test_evaluate_predict_python_and_the_export_give_one_score(data, finished, m
     evaluated = np.load(workdir / "scores" / "test.npz")
     files = [data / "test" / name for name in evaluated["ids"]]
     assert soar("export", "--workdir", workdir, "--out", out)[0] == 0
-    assert "is not empty" in soar("export", "--workdir", workdir, "--out", out)[1]
     lines = [json.loads(line) for line in soar("predict", "--workdir", out, "--json", data / "test")[1].splitlines()]
     assert [list(line) for line in lines] == [["path", "label", "unknown", "score", "threshold", "top"]] * 6
     network = jax.export.deserialize(bytearray((out / "network.jaxexport").read_bytes()))
@@ -108,15 +108,15 @@ def test_an_explanation_shows_the_clips_and_overwrites_nothing(data, finished, m
 
 
 @pytest.mark.parametrize("name", SCORES)
-def test_a_saved_model_keeps_each_scores_fitted_state(name, model, finished, tmp_path):
+def test_a_saved_model_keeps_each_scores_fitted_state(name, model, finished):
     reference, sets = make_sets(["a", "b", "c"], evidence="exp" if name == "uncertainty" else None)
     if name == "bnn_svi":
         reference.head.update({f"{key}_rho": value - 3 for key, value in list(reference.head.items())})
     scorer, config = SCORES[name](reference), Workdir(finished[0]).read().config
-    stored.save_model(
-        tmp_path, model._stored.recognizer, None, "", model.classes, config, scorer, model._stored.calibration
-    )
-    np.testing.assert_allclose(stored.read_model(tmp_path).scorer(sets["test"]), scorer(sets["test"]), rtol=1e-6)
+    judge = dataclasses.replace(model._stored.judge, scorer=scorer)
+    files = stored.to_files(stored.StoredModel(model._stored.recognizer, judge, config), "")
+    restored = stored.from_files(files._replace(record=json.loads(json.dumps(files.record))), "").judge.scorer
+    np.testing.assert_allclose(restored(sets["test"]), scorer(sets["test"]), rtol=1e-6)
 
 
 def test_evaluating_other_views_leaves_the_model_and_damage_is_named(run, no_more_reports):

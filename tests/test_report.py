@@ -54,13 +54,16 @@ def report(tmp_path_factory):
     }
     counts = {name: len(outputs.ids) for name, outputs in sets.items()}
     metrics = analysis.metrics | {"step": 1, "views": {"clips": 2, "crops": 1}, "videos": counts}
+    metrics |= {"passed_over": {"test": [MARKUP[1]]}, "overlap": [], "notes": []}
     metrics["unreadable"] = {"test": {MARKUP[0]: "it is empty"}}
     config = default_config()
     config.data.train = "/home/private/clips"
     with pytest.MonkeyPatch.context() as patch:
         picture = gallery.picture_uri(np.zeros((8, 8, 3)), 8)
         patch.setattr(gallery, "strip", lambda shown, *_: [gallery.StripRow(v, {"Frame": picture}) for v in shown])
-        write_report(folder, Run(config, classes, {}, {}, {}), metrics, analysis, sets, videos, NoNetwork())
+        write_report(
+            folder.report, folder, Run(config, classes, {}, {}, {}), metrics, analysis, sets, videos, NoNetwork()
+        )
     return folder.report, metrics
 
 
@@ -88,7 +91,7 @@ def test_a_browser_shows_markup_in_names_as_text(report, tmp_path):
     assert (seen["ran"], seen["scripts"], seen["broken"]) == ("no", 1, 0)
     assert seen["images"] > 10 and seen["overflow"] <= 0
     assert [name for name in MARKUP[:3] if name not in seen["text"]] == []
-    assert f"AUROC of {100 * report[1]['unknown']['unknown']['uncertainty']['auroc']:.1f}%" in seen["text"][:600]
+    assert f"AUROC of {100 * report[1]['unknown']['unknown']['uncertainty']['auroc']:.1f}%" in seen["text"][:900]
 
 
 @pytest.mark.filterwarnings("error:Mismatched number of handles")

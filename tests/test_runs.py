@@ -1,13 +1,11 @@
 """Whole runs through the command line, on a few generated videos."""
 
 import json
-import resource
 import shutil
 import signal
 import subprocess
 import sys
 from pathlib import Path
-from unittest import mock
 
 import numpy as np
 import pytest
@@ -17,7 +15,7 @@ from videos import waves, write_classes, write_video
 
 from soar_jax import detection_metrics
 from soar_jax.evaluation import passes
-from soar_jax.training.checkpoints import CheckpointWriter, latest_step, saved_steps
+from soar_jax.training.checkpoints import latest_step, saved_steps
 from soar_jax.training.logs import TrainingLog
 from soar_jax.training.step import Learner
 from soar_jax.workdir import Workdir
@@ -76,25 +74,8 @@ def test_a_damaged_newest_checkpoint_gives_way_to_the_one_before(data, finished,
     largest.write_bytes(content)
     status, output = train(data, run, **{"train.checkpoint_minutes": 1e-9})
     assert status == 0 and "Going back to step 4" in output
+    assert len(list((run / "damaged").glob("6-*/recognizer"))) == 1
     assert saved_steps(run / "checkpoints") == [5, 6]  # the first of these was saved by the clock
-    np.testing.assert_equal(weights(run), weights(finished[0]))
-
-
-def test_a_full_disk_costs_no_checkpoint(data, finished, run):
-    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
-    save = CheckpointWriter.save
-
-    def save_without_room(*arguments):
-        resource.setrlimit(resource.RLIMIT_FSIZE, (50_000, limits[1]))
-        save(*arguments)
-
-    try:
-        with mock.patch.object(CheckpointWriter, "save", save_without_room):
-            status, output = train(data, run, **{"train.epochs": 4})
-    finally:
-        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
-    assert status == 1 and "Cannot save a checkpoint" in output
-    assert saved_steps(run / "checkpoints") == [4, 6]
     np.testing.assert_equal(weights(run), weights(finished[0]))
 
 

@@ -12,7 +12,16 @@ from soar_jax.data.video import Video
 
 
 def write_video(
-    path, frames, codec="libx264", pix_fmt="yuv420p", options=None, aspect=None, turn=None, title=None, muxer=None
+    path,
+    frames,
+    codec="libx264",
+    pix_fmt="yuv420p",
+    options=None,
+    aspect=None,
+    turn=None,
+    title=None,
+    muxer=None,
+    times=None,
 ):
     path.parent.mkdir(parents=True, exist_ok=True)
     with av.open(str(path), "w", container_options=muxer or {}) as container:
@@ -26,8 +35,13 @@ def write_video(
             context.sample_aspect_ratio = Fraction(aspect)
         if turn:
             stream.set_display_rotation(*turn)
-        for frame in frames:
-            container.mux(stream.encode(av.VideoFrame.from_ndarray(np.ascontiguousarray(frame), "rgb24")))
+        if times is not None:
+            context.time_base = Fraction(1, 1000)
+        for number, pixels in enumerate(frames):
+            frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(pixels), "rgb24")
+            if times is not None:
+                frame.pts, frame.time_base = round(1000 * times[number]), context.time_base
+            container.mux(stream.encode(frame))
         container.mux(stream.encode())
     return path
 

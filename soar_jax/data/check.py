@@ -1,19 +1,20 @@
 """`soar check`: decodes every frame of some sets, and reports what is in them and what is wrong."""
 
 import collections
-import itertools
 from typing import NamedTuple
 
 import numpy as np
 
-from soar_jax.data.classes import class_names
+from soar_jax.data.classes import class_names, twin_classes
 from soar_jax.data.footage import open_footage
 from soar_jax.data.inputs import check_classes
-from soar_jax.data.overlap import shared_groups, shared_videos
+from soar_jax.data.overlap import Roster, find_overlaps
 from soar_jax.data.parallel import map_videos
+from soar_jax.data.sources import Listing
 from soar_jax.data.verification import Faults, VideoSet, examine_video, location
 from soar_jax.data.video import UnreadableVideoError, Video
 from soar_jax.errors import SoarError, some_of
+from soar_jax.terminal import say
 
 
 class _Sound(NamedTuple):
@@ -23,29 +24,28 @@ class _Sound(NamedTuple):
     seconds: float
 
 
-def check_sets(listed: dict[str, list[Video]], workers: int) -> int:
+def check_sets(listed: dict[str, Listing], workers: int) -> int:
     """Prints the report, and returns the number of problems."""
-    sets, problems = {}, 0
-    for name, videos in listed.items():
+    rosters, problems = {}, 0
+    for name, (videos, passed_over) in listed.items():
         results = list(map_videos(_decode, videos, workers, f"Decoding {name}"))
         digests = np.array([result.digest if isinstance(result, _Sound) else 0 for result in results], np.uint64)
-        sets[name] = VideoSet(videos, digests, Faults(name, videos, tolerance=1), np.zeros_like(digests))
-        problems += int(np.sum(digests == 0))
-        print(_describe(name, videos, results), end="\n\n")
-
-    for first, second in itertools.combinations(sets, 2):
-        if shared := shared_videos(sets[second], sets[first]):
-            print(f"{len(shared)} video(s) of {second} are also in {first}:", *shared, sep="\n  ", end="\n\n")
-        if groups := shared_groups(sets[first], sets[second]):
-            print(f"Note: {len(groups)} group(s) have clips in both {first} and {second}: {some_of(groups)}\n")
-        problems += len(shared)
+        faults = Faults(name, videos, tolerance=1)
+        rosters[name] = Roster.of(VideoSet(videos, digests, faults, np.zeros_like(digests)))
+        twins = twin_classes({video.label for video in videos if video.label})
+        notes = [*passed_over.describe(), *(f"One class is spelt in several ways: {names}" for names in twins)]
+        say("\n  ".join([_describe(name, videos, results), *notes]) + "\n")
+        problems += int(np.sum(digests == 0)) + len(twins) + len(passed_over.classes)
+    for overlap in find_overlaps(rosters):
+        say("\n".join(overlap.describe()) + "\n")
+        problems += overlap.videos
     if "train" in listed:
         try:
-            check_classes(listed, class_names(listed["train"]))
+            check_classes(listed, class_names(listed["train"].videos))
         except SoarError as error:
-            print(error, end="\n\n")
+            say(f"{error}\n")
             problems += 1
-    print(f"{problems} problem(s) found." if problems else "No problems found.")
+    say(f"{problems} problem(s) found." if problems else "No problems found.")
     return problems
 
 

@@ -16,7 +16,7 @@ _FILLERS = str.maketrans("", "", " _-()'")
 
 def class_key(name: str) -> str:
     """The same for the spellings that data sets use for one class: `Jump rope`, `jump_rope`, `JumpRope`."""
-    return unicodedata.normalize("NFC", name).casefold().translate(_FILLERS)
+    return unicodedata.normalize("NFC", name).casefold().rstrip(". ").translate(_FILLERS)
 
 
 def class_names(videos: Sequence[Video]) -> list[str]:
@@ -24,12 +24,19 @@ def class_names(videos: Sequence[Video]) -> list[str]:
     classes = sorted({str(video.label) for video in videos})
     if len(classes) < 2:
         raise SoarError(f"config.data.train has only the class {classes[0]!r}. It needs two or more.")
-    spellings = collections.defaultdict(list)
-    for name in classes:
-        spellings[" ".join(unicodedata.normalize("NFC", name).casefold().split())].append(repr(name))
-    if twins := [" and ".join(names) for names in spellings.values() if len(names) > 1]:
+    if twins := twin_classes(classes):
         raise SoarError(f"config.data.train spells one class in several ways: {some_of(twins, '; ')}. Choose one.")
     return classes
+
+
+def twin_classes(classes: Collection[str]) -> list[str]:
+    """Describes each set of names that differ only in Unicode form, case, spacing or a closing full stop."""
+    spellings = collections.defaultdict(list)
+    for name in sorted(classes):
+        words = unicodedata.normalize("NFKC", name).casefold().rstrip(". ").split()
+        spellings[" ".join(words)].append(name)
+    twins = (names for names in spellings.values() if len(names) > 1)
+    return [" and ".join(map(ascii, names)) for names in twins]  # escaped, or two forms would look alike
 
 
 def class_numbers(labels: Sequence[str | None], classes: Sequence[str], role: str = "test") -> list[int]:

@@ -3,7 +3,6 @@
 import collections
 import itertools
 import math
-import sys
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
@@ -17,7 +16,9 @@ from soar_jax.data.sources import read_source
 from soar_jax.data.transcoding import transcode
 from soar_jax.data.video import UnreadableVideoError, Video
 from soar_jax.errors import SoarError
+from soar_jax.publishing import claimed
 from soar_jax.storage import replacing
+from soar_jax.terminal import say, warn
 
 _THUMBNAIL = (72, 128)  # shrinking this far averages a camera's noise away
 _LOOK_BACK = 0.25  # seconds over which change is measured, so that slow motion counts too
@@ -43,19 +44,20 @@ def cut_clips(source: str, out: Path, seconds: float, shortest: float, short_sid
         counts: collections.Counter[str] = collections.Counter()
         folder = out.joinpath(*(part for part in PurePosixPath(video.id).parts if part not in ("/", "..")))
         try:
-            footage = open_whole(video)
+            footage = open_whole(video).at_steady_rate()
             for first, stop, verdict in _pieces(footage, _survey(footage), seconds, shortest):
                 counts[verdict] += 1
                 if verdict == "kept" and not (path := folder / f"{first:07d}-{stop - 1:07d}.mp4").exists():
                     with replacing(path) as scratch:
                         scratch.write_bytes(transcode(footage.part(first, stop), short_side))
         except UnreadableVideoError as error:
-            print(f"Error: {error}", file=sys.stderr)
+            warn(f"Error: {error}")
             counts["unreadable"] += 1
         return counts
 
-    total = sum(map_videos(cut, videos, workers, "Cutting"), collections.Counter[str]())
-    print(
+    with claimed(out, f"Another process is cutting clips into {out}. Wait for it, or stop it."):
+        total = sum(map_videos(cut, videos, workers, "Cutting"), collections.Counter[str]())
+    say(
         f"{total['kept']} clip(s) from {len(videos) - total['unreadable']} video(s) are in {out}. Dropped "
         f"{total['still']} still, {total['blank']} blank and {total['short']} shorter than {shortest:g} s."
     )

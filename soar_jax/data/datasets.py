@@ -17,7 +17,7 @@ from soar_jax.data.video import Origin, Record, UnreadableVideoError, Video
 from soar_jax.errors import SoarError
 from soar_jax.storage import Arrays, cache_dir, check_format, fingerprint, load_arrays, save_arrays
 
-PACK_FORMAT = 1
+PACK_FORMAT = 2
 MANIFEST = "videos.jsonl"  # beside the shards: a line about the pack, then one for each video
 
 

@@ -13,38 +13,54 @@ import numpy as np
 from av.video.reformatter import VideoReformatter
 
 from soar_jax.data import noise, packed, pasting
+from soar_jax.data.clock import USUAL_RATE, Clock
 from soar_jax.data.colour import colour_matrix, to_rgb
 from soar_jax.data.containers import Encoded, reporting_damage
 from soar_jax.data.decoding import decode_frames
 from soar_jax.data.images import decode_image, frame_files
-from soar_jax.data.index import VideoIndex, scan
+from soar_jax.data.index import scan
 from soar_jax.data.pictures import Geometry, Picture, Size, geometry_of, to_picture
 from soar_jax.data.shards import read_example
 from soar_jax.data.video import UnreadableVideoError, Video
 from soar_jax.errors import SoarError
 
-_IMAGE_RATE = 25.0  # images have no clock; this is FFmpeg's assumption
-_CLOCK_ERROR = 1e-3  # Matroska rounds times to milliseconds
-
 
 @dataclasses.dataclass(frozen=True)
 class Footage:
-    frames: int
-    rate: float  # the mean number of frames a second
+    """An opened video: its clock, its shape, and the way to its frames."""
+
+    clock: Clock
     geometry: Geometry
     decode: Callable[[list[int]], Iterator[av.VideoFrame]]  # takes distinct, ascending frame numbers
     truncated: bool = False
-    clock: Callable[[], np.ndarray] | None = None  # gives each frame's time, where the frames have their own
 
-    def times(self) -> np.ndarray:
-        """When each frame starts, and when the last ends, in seconds."""
-        starts = self.clock() if self.clock else np.arange(self.frames) / self.rate
-        return np.append(starts, starts[-1] + 1 / self.rate)
+    @property
+    def frames(self) -> int:
+        return self.clock.frames
+
+    @property
+    def rate(self) -> float:
+        return self.clock.rate
 
     def part(self, first: int, stop: int) -> "Footage":
-        return Footage(
-            stop - first, self.rate, self.geometry, lambda numbers: self.decode([first + n for n in numbers])
-        )
+        """Returns the frames from `first` up to `stop` as a video of their own."""
+
+        def decode(numbers: list[int]) -> Iterator[av.VideoFrame]:
+            return self.decode([first + number for number in numbers])
+
+        return Footage(self.clock.part(first, stop), self.geometry, decode, self.truncated and stop == self.frames)
+
+    def at_steady_rate(self) -> "Footage":
+        """Returns the video without its pauses, and with frames repeated or dropped so that each lasts one tick."""
+
+        def decode(ticks: list[int]) -> Iterator[av.VideoFrame]:
+            numbers, repeats = np.unique(self.clock.frames_at(np.array(ticks)), return_counts=True)
+            for frame, count in zip(self.decode(numbers.tolist()), repeats, strict=True):
+                yield from [frame] * count
+
+        if self.clock.times is None:
+            return self
+        return Footage(Clock(self.frames, self.rate), self.geometry, decode, self.truncated)
 
     def pictures(self, numbers: Iterable[int], size: Size | None = None) -> Iterator[tuple[int, Picture]]:
         """Each distinct frame of `numbers` with its number, in ascending order. `to_picture` explains `size`."""
@@ -93,7 +109,7 @@ def open_footage(video: Video) -> Footage:
     if video.backdrop:
         return _pasted(open_footage(video._replace(backdrop=None)), open_footage(video.backdrop))
     if video.noise:
-        return _Noise(noise.FRAMES, noise.RATE, Geometry(noise.SIZE), lambda _: iter(()), video=video)
+        return _Noise(Clock(noise.FRAMES, noise.RATE), Geometry(noise.SIZE), lambda _: iter(()), video=video)
     if video.record:
         return _open_record(video, video.record.position)
     with reporting_damage(video.uri):
@@ -103,13 +119,14 @@ def open_footage(video: Video) -> Footage:
     if status.st_size == 0:
         raise UnreadableVideoError(video.uri, "it is empty")
     file = Encoded(video.uri, file_version(status))
-    index, first, frames, rate = _locate(file, video.start, video.end)
-
-    def decode(numbers: list[int]) -> Iterator[av.VideoFrame]:
-        return decode_frames(file, index, [first + number for number in numbers])
-
-    truncated = index.truncated and first + frames == index.frames
-    return Footage(frames, rate, index.geometry, decode, truncated, lambda: _scan_file(file)[1][first : first + frames])
+    index = _scan_file(file)
+    whole = Footage(index.clock, index.geometry, functools.partial(decode_frames, file, index), index.truncated)
+    first, stop = (index.clock.first_frame_from(seconds) for seconds in (video.start, video.end))
+    if first == stop:
+        last = index.clock.time_of(whole.frames - 1)
+        reason = f"it has no frame from {video.start:g} s to {video.end:g} s (its last is at {last:g} s)"
+        raise UnreadableVideoError(video.uri, reason)
+    return whole if stop - first == whole.frames else whole.part(first, stop)
 
 
 def open_whole(video: Video) -> Footage:
@@ -129,7 +146,7 @@ def array_footage(frames: np.ndarray, rate: float) -> Footage:
     def decode(numbers: list[int]) -> Iterator[av.VideoFrame]:
         return (av.VideoFrame.from_ndarray(np.ascontiguousarray(frames[number]), "rgb24") for number in numbers)
 
-    return Footage(len(frames), rate, Geometry(frames.shape[1:3]), decode)
+    return Footage(Clock(len(frames), rate), Geometry(frames.shape[1:3]), decode)
 
 
 def file_version(status: os.stat_result) -> tuple[int, ...]:
@@ -141,24 +158,7 @@ def frame_paths(folder: str) -> list[Path]:
     return [Path(folder, name) for name in frame_files(folder, (entry.name for entry in os.scandir(folder)))]
 
 
-# Lists name the stretches of one file together, so a few scans suffice. Their frame times are too large to keep all.
-_scan_file = functools.lru_cache(maxsize=64)(scan)
-
-
-@functools.lru_cache(maxsize=16_384)
-def _locate(file: Encoded, start: float, end: float) -> tuple[VideoIndex, int, int, float]:
-    """The file's index, and the first frame, frame count and frame rate from `start` up to `end`."""
-    index, times = _scan_file(file)
-    first, stop = np.searchsorted(times, [start - _CLOCK_ERROR, end - _CLOCK_ERROR]).tolist()
-    if first == stop:
-        raise UnreadableVideoError(
-            file.name, f"it has no frame from {start:g} s to {end:g} s (its last is at {times[-1]:g} s)"
-        )
-    return index, first, stop - first, _mean_rate(times)
-
-
-def _mean_rate(times: np.ndarray) -> float:
-    return float((len(times) - 1) / times[-1]) if times[-1] > 0 else _IMAGE_RATE
+_scan_file = functools.lru_cache(maxsize=16_384)(scan)
 
 
 def _pasted(action: Footage, scene: Footage) -> Footage:
@@ -173,7 +173,7 @@ def _pasted(action: Footage, scene: Footage) -> Footage:
         for _, frame in action.rgb(numbers, size):
             yield av.VideoFrame.from_ndarray(pasting.paste(frame, *backgrounds()), "rgb24")
 
-    return Footage(action.frames, action.rate, Geometry(size), decode, action.truncated, action.clock)
+    return Footage(action.clock, Geometry(size), decode, action.truncated)
 
 
 def _open_record(video: Video, position: int) -> Footage:
@@ -183,7 +183,7 @@ def _open_record(video: Video, position: int) -> Footage:
         return _from_images(video.id, len(contents), contents.__getitem__)
     header = packed.read_header(video.id, content := contents[0])
     decode = functools.partial(packed.decode, video.id, content, header)
-    return Footage(header.frames, header.rate, Geometry((header.height, header.width)), decode)
+    return Footage(header.clock(), Geometry((header.height, header.width)), decode)
 
 
 def _open_folder(video: Video) -> Footage:
@@ -201,4 +201,4 @@ def _from_images(name: str, count: int, read: Callable[[int], bytes]) -> Footage
 
     if count == 0:
         raise UnreadableVideoError(name, "it has no frames")
-    return Footage(count, _IMAGE_RATE, geometry_of(next(decode([0]))), decode)
+    return Footage(Clock(count, USUAL_RATE), geometry_of(next(decode([0]))), decode)

@@ -7,6 +7,7 @@ import scipy.sparse
 
 from soar_jax.data.verification import VideoSet
 from soar_jax.data.video import Video
+from soar_jax.terminal import say
 
 _JOBS = {"calibration": "set the threshold", "test": "test on"}
 _FEWEST_TO_SPARE_ONE = 4  # videos in a class
@@ -32,23 +33,21 @@ def choose_held_out(videos: VideoSet, shares: dict[str, float]) -> dict[str, lis
     recordings, copies = _units(videos, by_recording=True), _units(videos, by_recording=False)
     chosen = _choose(videos, recordings, shares)
     if recordings.max() == copies.max():
-        print(
+        say(
             "Found no groups, so videos are held out one by one. If several come from one recording, the threshold "
             "will reject too many new videos: give each recording a subfolder, or set config.data.group_pattern."
         )
     elif len(chosen) < len(shares):
-        print(
+        say(
             f"The videos come from only {recordings.max() + 1} group(s), too few to hold out whole ones, so they are "
             "held out one by one. The threshold may reject too many videos of new recordings."
         )
         recordings, chosen = copies, _choose(videos, copies, shares)
     for job in shares:
         if job in chosen:
-            print(
-                f"Holding out {len(chosen[job])} videos in {len(set(recordings[chosen[job]]))} groups to {_JOBS[job]}"
-            )
+            say(f"Holding out {len(chosen[job])} videos in {len(set(recordings[chosen[job]]))} groups to {_JOBS[job]}")
         else:
-            print(f"There are too few videos to hold out any to {_JOBS[job]}. Add more, or set config.data.{job}.")
+            say(f"There are too few videos to hold out any to {_JOBS[job]}. Add more, or set config.data.{job}.")
     return {job: [videos.videos[row].id for row in rows] for job, rows in chosen.items()}
 
 

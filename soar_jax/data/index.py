@@ -8,6 +8,7 @@ import av
 import numpy as np
 from av.container import InputContainer
 
+from soar_jax.data.clock import USUAL_RATE, Clock, continuous_stamps
 from soar_jax.data.containers import Encoded, open_video
 from soar_jax.data.pictures import Geometry, geometry_of
 from soar_jax.data.video import UnreadableVideoError
@@ -20,7 +21,7 @@ _DEEPEST_REORDERING = 32
 
 @dataclasses.dataclass(frozen=True)
 class VideoIndex:
-    frames: int
+    clock: Clock
     key_frames: np.ndarray  # [K, 3], ascending and without frame 0: frame number, packet's pts, timestamp to seek to
     exact_timestamps: bool  # whether a frame carries the pts of its packet
     geometry: Geometry
@@ -39,8 +40,8 @@ class _Count(NamedTuple):
     keys: list[tuple[int, _Packet]]  # each key packet with its frame's number
 
 
-def scan(video: Encoded) -> tuple[VideoIndex, np.ndarray]:
-    """The index, and each frame's time in seconds from the first. Packets are read, but as a rule not decoded."""
+def scan(video: Encoded) -> VideoIndex:
+    """Indexes a video. Packets are read, but as a rule not decoded."""
     with open_video(video) as (container, stream):
         packets, first, skips_frames, truncated = _read_packets(container, stream)
         if first is None:
@@ -52,7 +53,7 @@ def scan(video: Encoded) -> tuple[VideoIndex, np.ndarray]:
             codec.name == "h264" and first.interlaced_frame
         )
         geometry = geometry_of(first, float(stream.sample_aspect_ratio or 1))
-        tick, rate = float(stream.time_base or 1), float(stream.guessed_rate or 25)
+        tick, rate = float(stream.time_base or 1), float(stream.guessed_rate or USUAL_RATE)
 
     shown = [packet for packet in packets if packet.shown]
     count = _count_by_time(packets[0], shown) if timed else None
@@ -61,7 +62,7 @@ def scan(video: Encoded) -> tuple[VideoIndex, np.ndarray]:
         guess = count or _Count(len(shown), [(number, packet) for number, packet in enumerate(shown) if packet.key])
         sampled = not skips_frames and len(packets) > _SAMPLED_PACKETS and _sample_agrees(video, guess, len(packets))
         count = guess if sampled else _count_by_decoding(video, shown)
-    return VideoIndex(count.frames, _starts(count), exact, geometry, truncated), _times(shown, count.frames, tick, rate)
+    return VideoIndex(_clock(shown, count.frames, tick, rate), _starts(count), exact, geometry, truncated)
 
 
 def _read_packets(
@@ -130,8 +131,12 @@ def _starts(count: _Count) -> np.ndarray:
     return starts[(starts[:, 0] > 0) & findable]
 
 
-def _times(shown: list[_Packet], frames: int, tick: float, rate: float) -> np.ndarray:
-    stamps = np.sort([packet.pts for packet in shown if packet.pts is not None])
-    if len(stamps) != frames or (frames > 1 and np.median(np.diff(stamps)) == 0):
-        return np.arange(frames) / rate
-    return (stamps - stamps[0]) * tick
+def _clock(shown: list[_Packet], frames: int, time_base: float, stated_rate: float) -> Clock:
+    """Goes by the packets' time stamps, or by the rate that the stream states if not every frame has its own."""
+    shown_at = [packet.pts for packet in shown if packet.pts is not None]
+    if len(shown_at) != frames or len(shown) != frames:
+        return Clock(frames, stated_rate)
+    stamps = continuous_stamps(shown_at, [packet.dts for packet in shown])
+    if frames > 1 and np.median(np.diff(stamps)) == 0:
+        return Clock(frames, stated_rate)
+    return Clock.from_times((stamps - stamps[0]) * time_base)

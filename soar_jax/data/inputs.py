@@ -1,19 +1,17 @@
 """Gathers the videos that a config names, and refuses sets that would spoil an experiment."""
 
-import itertools
-import sys
+import dataclasses
 from collections.abc import Collection
 
-import numpy as np
 from ml_collections import ConfigDict
 
 from soar_jax.data.classes import class_numbers
 from soar_jax.data.holdout import with_groups
-from soar_jax.data.overlap import shared_videos
-from soar_jax.data.sources import Role, absolute, named_sources, read_source
-from soar_jax.data.verification import VideoSet, location, verify
-from soar_jax.data.video import Origin, Video
+from soar_jax.data.overlap import Overlap, Roster, find_overlaps
+from soar_jax.data.sources import Listing, Role, absolute, list_source, named_sources
+from soar_jax.data.verification import VideoSet, verify
 from soar_jax.errors import SoarError, some_of
+from soar_jax.terminal import warn
 
 ROLES: tuple[Role, ...] = ("train", "test", "shifted", "unknown", "calibration", "outliers")
 _REMEDIES = {
@@ -39,13 +37,13 @@ def sources_of(config: ConfigDict, role: str) -> dict[str, str]:
     return {f"{role}/{name}" if name else role: source for name, source in named.items()}
 
 
-def list_videos(config: ConfigDict, roles: Collection[str] = ROLES) -> dict[str, list[Video]]:
-    """The videos by the name of their set. One error tells of all faulty sources."""
+def list_videos(config: ConfigDict, roles: Collection[str] = ROLES) -> dict[str, Listing]:
+    """Lists the sources of some roles, by the name of their set. One error tells of all faulty sources."""
     listed, faults = {}, []
     for role in (role for role in ROLES if role in roles):
         for name, text in sources_of(config, role).items():
             try:
-                listed[name] = with_groups(read_source(text, role), config.data.group_pattern)
+                listed[name] = list_grouped(text, role, config.data.group_pattern)
             except (SoarError, OSError) as error:
                 faults.append(f"config.data.{role}: {error}")
     if faults:
@@ -53,31 +51,46 @@ def list_videos(config: ConfigDict, roles: Collection[str] = ROLES) -> dict[str,
     return listed
 
 
-def check_classes(listed: dict[str, list[Video]], classes: list[str]) -> None:
+def list_grouped(text: str, role: Role, group_pattern: str) -> Listing:
+    """Lists a source, and gives each video its group."""
+    videos, passed_over = list_source(text, role)
+    return Listing(with_groups(videos, group_pattern), passed_over)
+
+
+def check_classes(listed: dict[str, Listing], classes: list[str]) -> None:
+    """Refuses known videos of a class that training does not have."""
     for role in ("test", "shifted", "calibration"):
-        class_numbers([video.label for video in listed.get(role, [])], classes, role)
+        if role in listed:
+            class_numbers([video.label for video in listed[role].videos], classes, role)
 
 
-def refuse_trained(calibration: VideoSet, trained: np.ndarray) -> None:
-    """`trained` has the digests of the training source. Stretches of a file are let through, as they may differ."""
-    same = np.flatnonzero(np.isin(calibration.digests, trained[trained != 0])).tolist()
-    if seen := [location(calibration.videos[n]) for n in same if calibration.origin(n)[1:] == Origin(0)[1:]]:
-        raise SoarError(
-            f"{len(seen)} video(s) of calibration are also in train: {some_of(seen)}\n{_REMEDIES['calibration']}"
-        )
+def overlaps_of(rosters: dict[str, Roster]) -> list[Overlap]:
+    """Finds what the sets of an experiment share. Each is compared with those of the earlier roles."""
+    in_order = sorted(rosters, key=lambda name: ROLES.index(name.partition("/")[0]))
+    return find_overlaps({name: rosters[name] for name in in_order})
 
 
-def verify_sets(listed: dict[str, list[Video]], config: ConfigDict, examined: dict[int, int]) -> dict[str, VideoSet]:
-    data = config.data
-    sets = {name: verify(name, videos, data.workers, data.tolerance, examined) for name, videos in listed.items()}
-    for first, second in itertools.combinations(sets, 2):
-        if shared := shared_videos(sets[second], sets[first]):
-            finding = f"{len(shared)} video(s) of {second} are also in {first}:\n  " + some_of(shared, "\n  ")
-            role = second.partition("/")[0]
-            if (role == "outliers" and not first.startswith(role)) or (role, first) == ("calibration", "train"):
-                raise SoarError(f"{finding}\n{_REMEDIES[role]}")
-            # Not an error, because official splits hold a few such twins and must be used as they are.
-            print(f"Warning: {finding}", file=sys.stderr)
+def check_overlaps(overlaps: list[Overlap]) -> None:
+    """Refuses overlaps that would spoil the model or its threshold.
+
+    The rest is no error, because official splits hold a few twins and must be used as they are.
+    """
+    for overlap in overlaps:
+        role = overlap.name.partition("/")[0]
+        is_exposed = role == "outliers" and not overlap.other.startswith(role)
+        if overlap.videos and (is_exposed or (role, overlap.other) == ("calibration", "train")):
+            raise SoarError(f"{overlap.describe()[0]}\n{_REMEDIES[role]}")
+
+
+def verify_sets(listed: dict[str, Listing], config: ConfigDict, examined: dict[int, int]) -> dict[str, VideoSet]:
+    """Makes sure of each set's videos, and says what its source passed over."""
+    sets = {}
+    for name, (videos, passed_over) in listed.items():
+        sentences = tuple(passed_over.describe())
+        for sentence in sentences:
+            warn(f"{name}: {sentence}")
+        verified = verify(name, videos, config.data.workers, config.data.tolerance, examined)
+        sets[name] = dataclasses.replace(verified, passed_over=sentences)
     if "train" in sets:
         train = sets["train"]
         readable = {video.label for video, digest in zip(train.videos, train.digests, strict=True) if digest}

@@ -10,10 +10,11 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from soar_jax.data.classes import class_key
-from soar_jax.data.folders import read_folder, walk
+from soar_jax.data.folders import PassedOver, read_folder, walk
 from soar_jax.data.text import find_header, read_lines, read_text, table_rows
 from soar_jax.data.video import Video
 from soar_jax.errors import SoarError
+from soar_jax.terminal import warn
 
 
 class Layout(NamedTuple):
@@ -81,9 +82,10 @@ def _youtube_clips(listing: Path, *folders: Path) -> list[Video]:
     columns = [header[2].index(name) for name in needed]
     rows = {line: [cells[column] for column in columns] for line, cells in table_rows(listing, text, header)}
     uses = collections.Counter(row[1] for row in rows.values())
-    files = {
-        name.rpartition("/")[2].partition(".")[0]: f"{folder}/{name}" for folder in folders for name in walk(folder)
-    }
+    files = {}
+    for folder in folders:
+        for name in walk(folder, PassedOver()):  # the list says what belongs, and a clip that is not found is reported
+            files[name.rpartition("/")[2].partition(".")[0]] = f"{folder}/{name}"
     videos = []
     for line, (label, youtube_id, start, end) in rows.items():
         if not (start.isdecimal() and end.isdecimal()):
@@ -130,7 +132,10 @@ def _read_atypical(root: Path, split: str) -> list[Video]:
         folder = next((path for path in sorted(parent.glob("*/")) if class_key(path.name) == class_key(subset)), None)
         if folder is None:
             raise FileNotFoundError(parent / subset)
-        videos += [Video(f"{subset}/{video.id}", video.uri, subset) for video in read_folder(folder)]
+        found = read_folder(folder, passed_over := PassedOver())
+        videos += [Video(f"{subset}/{video.id}", video.uri, subset) for video in found]
+        for sentence in passed_over.describe():
+            warn(f"{folder}: {sentence}")
     return videos
 
 

@@ -1,10 +1,13 @@
 """Files that list videos: tables with a header, and MMAction2's lists."""
 
+import functools
 import math
 import operator
+import os
 import re
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+import unicodedata
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
 from soar_jax.data.folders import is_video_file
@@ -39,16 +42,17 @@ def read_list(path: Path, root: Path | None, names: Sequence[str] | None) -> lis
         raise SoarError(f"{path} lists no videos.")
 
     renamed = _named_labels(path, videos, names) if names else {} if header else _folder_labels(videos)
-    folder = root or _find_root(path, videos[:: len(videos) // _ROOTS_TRIED_ON + 1])
+    spellings = functools.cache(_spellings)
+    folder = root or _find_root(path, videos[:: len(videos) // _ROOTS_TRIED_ON + 1], spellings)
     prefix = f"{folder}/"
     for number, video in enumerate(videos):
-        uri = video.uri if video.uri.startswith("/") else prefix + video.uri
+        uri = _as_on_disk(video.uri if video.uri.startswith("/") else prefix + video.uri, spellings)
         videos[number] = Video(video.id, uri, renamed.get(video.label, video.label), *video[3:])
     return videos
 
 
 def _table_entries(path: Path, text: str, header: tuple[int, str, list[str]]) -> Iterator[tuple[int, Video]]:
-    line, _, names = header
+    line, separator, names = header
     columns = {}
     for field, spellings in _COLUMNS.items():
         spelling = next((spelling for spelling in spellings if spelling in names), spellings[0])
@@ -63,16 +67,26 @@ def _table_entries(path: Path, text: str, header: tuple[int, str, list[str]]) ->
     pick = operator.itemgetter(*columns.values())
     for number, cells in table_rows(path, text, header):
         file, label, start, end, group = pick([*cells, ""])  # a column that is absent reads as the empty last cell
-        if not file or "\n" in file or "\n" in label:
-            raise SoarError(
-                f"{path}, line {number} has no path, or an unclosed quote above it. Mend or remove the row."
-            )
+        if not file:
+            raise SoarError(f"{path}, line {number} has no path. Mend or remove the row.")
+        if "\n" in "".join(cells):
+            _refuse_swallowed_rows(path, number, cells, separator, columns["path"])
+            label, group = (" ".join(name.split()) for name in (label, group))  # a spreadsheet wrapped the name
         try:
             first, last, suffix = _stretch(start, end)
         except ValueError as error:
             raise SoarError(f"{path}, line {number}: {error}") from None
         file = _portable(file)
         yield number, Video(file + suffix, file, sys.intern(label) or None, group or None, first, last)
+
+
+def _refuse_swallowed_rows(path: Path, number: int, cells: list[str], separator: str, path_column: int) -> None:
+    """A cell may have several lines, but lines that list videos were rows until a stray quote joined them."""
+    for cell in cells:
+        for line in cell.split("\n")[1:]:
+            parts = line.split(separator)
+            if len(parts) > max(path_column, 1) and is_video_file(parts[path_column].strip()):
+                raise SoarError(f"{path}, line {number} has an unclosed quote, which hides the rows below. Remove it.")
 
 
 def _stretch(start: str, end: str) -> tuple[float, float, str]:
@@ -116,6 +130,21 @@ def _mmaction_entries(path: Path, text: str) -> Iterator[tuple[int, Video]]:
         yield number, Video(file, file, sys.intern(_parent(file) if label is None else str(int(label))) or None)
 
 
+def _as_on_disk(path: str, spellings: Callable[[str], dict[str, str]]) -> str:
+    """Finds a name whose accents are composed in the list and decomposed on the disk, as macOS does, or the reverse."""
+    if path.isascii() or os.path.lexists(path):
+        return path
+    folder, _, name = path.rpartition("/")
+    folder = _as_on_disk(folder, spellings)
+    return f"{folder}/{spellings(folder).get(unicodedata.normalize('NFC', name), name)}"
+
+
+def _spellings(folder: str) -> dict[str, str]:
+    """The names in a folder, by their composed forms."""
+    names = [entry.name for entry in os.scandir(f"{folder}/")] if Path(f"{folder}/").is_dir() else []
+    return {unicodedata.normalize("NFC", name): name for name in names}
+
+
 def _parent(file: str) -> str:
     return file.rpartition("/")[0].rpartition("/")[2]
 
@@ -153,8 +182,12 @@ def _folder_labels(videos: list[Video]) -> dict[str | None, str]:
     return {label: folder for label, folder in pairs if label} if paired else {}
 
 
-def _find_root(path: Path, sample: list[Video]) -> Path:
+def _find_root(path: Path, sample: list[Video], spellings: Callable[[str], dict[str, str]]) -> Path:
     """The list's folder, or the one beside it in which MMAction2's scripts put the videos."""
     suffixed = [path.parent / f"{kind}_{part}" for kind in ("videos", "rawframes") for part in ("train", "val")]
     roots = (path.parent, path.parent / "videos", path.parent / "rawframes", *suffixed)
-    return max(roots, key=lambda root: sum((root / video.uri).exists() for video in sample) if root.is_dir() else -1)
+
+    def videos_found(root: Path) -> int:
+        return sum(Path(_as_on_disk(str(root / video.uri), spellings)).exists() for video in sample)
+
+    return max(filter(Path.is_dir, roots), key=videos_found)

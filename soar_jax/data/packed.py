@@ -13,6 +13,7 @@ from typing import NamedTuple
 import av
 import numpy as np
 
+from soar_jax.data.clock import Clock
 from soar_jax.data.containers import reporting_damage
 from soar_jax.data.video import UnreadableVideoError
 
@@ -30,6 +31,11 @@ class Header(NamedTuple):
     width: int
     space: int  # FFmpeg's AVColorSpace
     range: int  # and its AVColorRange
+    times: list[float] | None = None  # of each frame, unless the rate is steady; absent in packs of format 1
+
+    def clock(self) -> Clock:
+        """Returns the clock that the video had before it was packed."""
+        return Clock.from_times(np.array(self.times)) if self.times else Clock(self.frames, self.rate)
 
 
 def encode(frames: Iterable[av.VideoFrame], header: Header) -> bytes:

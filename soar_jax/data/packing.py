@@ -23,10 +23,12 @@ from soar_jax.data.video import Record, UnreadableVideoError, Video
 from soar_jax.errors import SoarError
 from soar_jax.locking import exclusive
 from soar_jax.storage import fingerprint, replacing, write_json
+from soar_jax.terminal import say
 
 LONGEST_VIDEO = 30_000  # frames; a clip is read by loading its whole record
 _VERSION, _SPLIT = "1.0.0", "train"  # a pack is one source, so it has one split whatever it is used for
 _VIDEOS_PER_SHARD = (16, 1024)
+_KEY_VERSION = 1  # it outlives the format, so that an older pack of the same videos still counts as done
 
 
 def pack(source: str, destination: str, short_side: int, workers: int, tolerance: float) -> Path:
@@ -39,7 +41,7 @@ def pack(source: str, destination: str, short_side: int, workers: int, tolerance
     if (listed := read_source(source, "outliers"))[0].noise:
         raise SoarError(f"{source} is drawn as it is needed, on any host. Use it without packing.")
     videos = verify("source", listed, workers, tolerance)
-    key = fingerprint(PACK_FORMAT, videos.fingerprint, short_side)
+    key = fingerprint(_KEY_VERSION, videos.fingerprint, short_side)
 
     with exclusive(root, f"Another process is packing into {root}. Wait for it, or stop it."):
         if not _is_packed(root / _VERSION, key):
@@ -82,7 +84,7 @@ class _Packer:
     def write(self, key: str, workers: int) -> None:
         pending = [shard for shard in range(len(self._shards)) if not self._rows_file(shard).exists()]
         if done := len(self._shards) - len(pending):
-            print(f"Resuming with {done} of {len(self._shards)} shards written")
+            say(f"Resuming with {done} of {len(self._shards)} shards written")
         numbers = [number for shard in pending for number in self._shards[shard]]
         with contextlib.closing(map_videos(self._encode, numbers, workers, "Packing")) as encoded:
             for shard in pending:

@@ -69,9 +69,10 @@ def _interval(video: Footage, clip: Config) -> float:
 
 
 def _frames(start: int, video: Footage, clip: Config) -> tuple[int, ...]:
-    """A video that is shorter than the clip loops."""
-    interval = _interval(video, clip)
-    return tuple((start + int(k * interval + _ROUNDING)) % video.frames for k in range(clip.frames))
+    """Chooses a clip's frames: by the clock if it is given in seconds, and otherwise by their numbers."""
+    steps = start + np.arange(clip.frames) * _interval(video, clip)
+    numbers = video.clock.frames_at(steps) if clip.seconds else steps % video.frames
+    return tuple(numbers.tolist())
 
 
 def _picture(video: Footage, clip: Config) -> Size:
@@ -98,3 +99,9 @@ def _resized_crop(picture: Size, clip: Config, rng: np.random.Generator) -> tupl
             return (height, width), (top, left, side)
     side = clip.short_side
     return picture, ((picture[0] - side) // 2, (picture[1] - side) // 2, side)
+
+
+def time_at(step: int, video: Footage, clip: Config) -> float:
+    """Returns the time in seconds of a clip that starts at `step`, which is a tick or a frame's number."""
+    is_tick = clip.seconds and step < video.frames
+    return video.clock.time_of(int(video.clock.frames_at(np.array(step))) if is_tick else step)

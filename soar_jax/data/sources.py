@@ -7,14 +7,15 @@ from typing import Literal, NamedTuple
 from soar_jax.data import demo, noise
 from soar_jax.data.classes import filter_classes
 from soar_jax.data.datasets import dataset_folder, read_dataset
-from soar_jax.data.folders import is_video_file, read_folder
+from soar_jax.data.folders import PassedOver, is_video_file, read_folder
 from soar_jax.data.layouts import LAYOUTS
 from soar_jax.data.lists import read_list
 from soar_jax.data.pasting import with_backdrops
 from soar_jax.data.presets import PRESETS
-from soar_jax.data.text import read_lines
+from soar_jax.data.text import is_text, read_lines
 from soar_jax.data.video import Video
 from soar_jax.errors import SoarError, some_of
+from soar_jax.terminal import warn
 
 Role = Literal["train", "test", "shifted", "unknown", "calibration", "outliers"]
 _PREFIX = re.compile(rf"({'|'.join(LAYOUTS)}|tfds|demo|noise)(?:/(\w+))?:(?!:)")
@@ -30,10 +31,38 @@ class _Source(NamedTuple):
     options: dict[str, str]
 
 
+class Listing(NamedTuple):
+    """What a source holds."""
+
+    videos: list[Video]  # in a fixed order
+    passed_over: PassedOver
+
+
 def read_source(text: str, role: Role) -> list[Video]:
-    """The source's videos, in a fixed order. The role picks the default split, and whether classes are needed."""
-    source = _parse(text)
-    videos = _read(source, training=role in ("train", "outliers"))
+    """Returns the videos of `list_source`, and says what was passed over."""
+    videos, passed_over = list_source(text, role)
+    for sentence in passed_over.describe():
+        warn(f"{text}: {sentence}")
+    return videos
+
+
+def read_videos(text: str) -> list[Video]:
+    """Returns the videos to answer for: those of any source, or one video file, whatever it is called."""
+    path = Path(text)
+    if path.is_dir():
+        videos = read_folder(path, passed_over := PassedOver())  # under the path as it was given
+        for sentence in passed_over.describe():
+            warn(f"{text}: {sentence}")
+        return videos
+    is_list = path.is_file() and not is_video_file(path.name) and is_text(path)
+    is_spelt_source = not path.exists() and (_PREFIX.match(text) or "::" in text)
+    return read_source(text, "unknown") if is_list or is_spelt_source else [Video(text, text)]
+
+
+def list_source(text: str, role: Role) -> Listing:
+    """Lists a source's videos. The role picks the default split, and whether classes are needed."""
+    source, passed_over = _parse(text), PassedOver()
+    videos = _read(source, role in ("train", "outliers"), passed_over)
     for option in ("only", "without"):
         if option in source.options:
             videos = filter_classes(videos, source.options[option], keep=option == "only")
@@ -50,7 +79,7 @@ def read_source(text: str, role: Role) -> list[Video]:
         raise SoarError(f"{text} asks for two kinds of scene. Use ::scenes or ::own_scenes.")
     for option in set(_SCENE_OPTIONS) & set(source.options):
         videos = with_backdrops(videos, read_source(source.options[option], "outliers"), option == "own_scenes")
-    return videos
+    return Listing(videos, passed_over)
 
 
 def named_sources(text: str, default: str = "unknown") -> dict[str, str]:
@@ -94,7 +123,7 @@ def _parse(text: str) -> _Source:
     return _Source(prefix, kind, split, place, options)
 
 
-def _read(source: _Source, training: bool) -> list[Video]:
+def _read(source: _Source, training: bool, passed_over: PassedOver) -> list[Video]:
     path, options = _path(source.place), source.options
     if not source.kind and path.is_file() and not is_video_file(path.name):
         names = [line for _, line in read_lines(_path(options["names"]))] if "names" in options else None
@@ -123,7 +152,7 @@ def _read(source: _Source, training: bool) -> list[Video]:
             f"{path} does not exist. A source is a folder, a list file, tfds:NAME, or NAME:FOLDER for one of "
             f"{', '.join(LAYOUTS)}."
         )
-    return read_folder(path) if path.is_dir() else [Video(path.name, str(path))]
+    return read_folder(path, passed_over) if path.is_dir() else [Video(path.name, str(path))]
 
 
 def _check_numbering(text: str, labels: set[str]) -> None:

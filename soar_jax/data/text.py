@@ -1,5 +1,6 @@
 """Reads text files as editors and spreadsheets save them."""
 
+import codecs
 import csv
 import itertools
 import re
@@ -12,6 +13,7 @@ from soar_jax.errors import SoarError
 
 LARGEST_FILE = 2**30  # some ten million rows
 _HEADER_WITHIN = 100  # lines
+_END = "\0"  # a last line that no text file has, and that an unclosed quote swallows
 
 
 def read_text(path: Path) -> str:
@@ -23,6 +25,13 @@ def read_text(path: Path) -> str:
     if guess is None or "\0" in (text := str(guess)):
         raise SoarError(f"{path} is not a text file. Save it as CSV or plain text, in UTF-8.")
     return text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+
+
+def is_text(path: Path) -> bool:
+    """Tells a list from a video by the start of the file."""
+    with path.open("rb") as file:
+        start = file.read(4096)
+    return bool(start) and (b"\0" not in start or start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)))
 
 
 def numbered_lines(text: str) -> Iterator[tuple[int, str]]:
@@ -39,23 +48,32 @@ def column_name(cell: str) -> str:
 
 
 def find_header(text: str, markers: Collection[str]) -> tuple[int, str, list[str]] | None:
-    """The line number, separator and column names of the first line that has one of the columns `markers`."""
-    for number, line in enumerate(text[:100_000].split("\n")[:_HEADER_WITHIN], 1):
+    """Finds the first row that has one of the columns `markers`: its last line, its separator and its column names."""
+    lines = list(itertools.islice(_lines(text[:100_000]), _HEADER_WITHIN))
+    for first in range(len(lines)):
         for separator in ",;\t|":
-            names = [column_name(cell) for cell in next(csv.reader([line], delimiter=separator, skipinitialspace=True))]
+            reader = csv.reader(lines[first:], delimiter=separator, skipinitialspace=True)  # a name may span lines
+            names = [column_name(cell) for cell in next(reader)]
             if any(name in markers for name in names):
-                return number, separator, names
+                return first + reader.line_num, separator, names
     return None
 
 
 def table_rows(path: Path, text: str, header: tuple[int, str, list[str]]) -> Iterator[tuple[int, list[str]]]:
-    """The rows below the header that are not empty, stripped and as wide as it, with their line numbers."""
+    """Yields the rows below the header that are not empty, stripped and as wide as it, with their first lines."""
     header_line, separator, names = header
-    reader = csv.reader(itertools.islice(_lines(text), header_line, None), delimiter=separator, skipinitialspace=True)
+    lines = itertools.chain(itertools.islice(_lines(text), header_line, None), [_END])
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+    next_line = header_line + 1
     try:
         for row in reader:
-            cells, number = list(map(str.strip, row)), header_line + reader.line_num
-            if not any(cells) or (cells[-1][:1].lower() == names[-1][:1] and list(map(column_name, cells)) == names):
+            number, next_line = next_line, header_line + reader.line_num + 1
+            if row == [_END]:
+                return
+            if row and row[-1].endswith(_END):
+                raise SoarError(f"{path}, line {number} has an unclosed quote. Close or remove it.")
+            cells = list(map(str.strip, row))
+            if not any(cells) or _repeats_header(cells, names):
                 continue
             if any(cells[len(names) :]):
                 raise SoarError(
@@ -63,9 +81,12 @@ def table_rows(path: Path, text: str, header: tuple[int, str, list[str]]) -> Ite
                 )
             yield number, cells + [""] * (len(names) - len(cells))
     except csv.Error as error:
-        raise SoarError(
-            f"{path}, line {header_line + reader.line_num}: {error}. Look for an unclosed quote."
-        ) from error
+        raise SoarError(f"{path}, line {next_line}: {error}. Look for an unclosed quote.") from error
+
+
+def _repeats_header(cells: list[str], names: list[str]) -> bool:
+    """The first test is only a quick way past the other, for tables of millions of rows."""
+    return cells[-1][:1].lower() == names[-1][:1] and list(map(column_name, cells)) == names
 
 
 def _lines(text: str) -> Iterator[str]:

@@ -28,7 +28,7 @@ def write_mp4(path: Path, frames: np.ndarray, rate: int) -> None:
 
 
 def transcode(footage: Footage, short_side: int) -> bytes:
-    """An H.264 MP4 at the mean frame rate."""
+    """Encodes a video of a steady rate as an H.264 MP4."""
     file = io.BytesIO()
     with av.open(file, "w", format="mp4") as container:
         rate = Fraction(footage.rate).limit_denominator(1001) or Fraction(1)
@@ -46,7 +46,10 @@ def transcode(footage: Footage, short_side: int) -> bytes:
 
 def pack_video(footage: Footage, short_side: int) -> bytes:
     first = next(frames := _shrunk(footage, short_side))
-    header = packed.Header(footage.frames, footage.rate, first.height, first.width, first.colorspace, first.color_range)
+    times = None if footage.clock.times is None else footage.clock.times.round(6).tolist()
+    header = packed.Header(
+        footage.frames, footage.rate, first.height, first.width, first.colorspace, first.color_range, times
+    )
     return packed.encode(itertools.chain([first], frames), header)
 
 

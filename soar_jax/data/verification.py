@@ -5,12 +5,10 @@ import dataclasses
 import functools
 import hashlib
 import stat
-import sys
 import threading
 from pathlib import Path
 
 import numpy as np
-from tqdm import tqdm
 
 from soar_jax import hosts
 from soar_jax.data.containers import reporting_damage
@@ -19,6 +17,7 @@ from soar_jax.data.parallel import map_videos
 from soar_jax.data.video import Origin, UnreadableVideoError, Video
 from soar_jax.errors import SoarError, some_of
 from soar_jax.storage import cache_dir, file_digest, fingerprint, replacing
+from soar_jax.terminal import warn
 
 _NAMED_AT_START = 20
 
@@ -36,7 +35,7 @@ class Faults:
             if number not in self.reasons:
                 self.reasons[number] = reason
                 if announce:
-                    tqdm.write(f"Skipping {self._describe(number)}", file=sys.stderr)
+                    warn(f"Skipping {self._describe(number)}")
             if len(self.reasons) > self._limit:
                 listing = some_of([self._describe(number) for number in self.reasons], "\n  ", limit=10)
                 raise SoarError(
@@ -61,7 +60,7 @@ class Faults:
     def announce(self) -> None:
         if self.reasons:
             listing = some_of([self._describe(number) for number in self.reasons], "\n  ", limit=_NAMED_AT_START)
-            print(f"Skipping {len(self.reasons)} unreadable {self._name} video(s):\n  {listing}", file=sys.stderr)
+            warn(f"Skipping {len(self.reasons)} unreadable {self._name} video(s):\n  {listing}")
 
     def by_id(self) -> dict[str, str]:
         with self._lock:
@@ -77,6 +76,7 @@ class VideoSet:
     digests: np.ndarray  # uint64 [videos]: of each video's bytes, or 0 if it was found unreadable
     faults: Faults
     versions: np.ndarray  # uint64 [videos]: of each sound file's size and times, and otherwise 0
+    passed_over: tuple[str, ...] = ()  # sentences on what else its source holds
 
     def subset(self, rows: list[int]) -> "VideoSet":
         videos = [self.videos[row] for row in rows]
@@ -159,7 +159,7 @@ def examine_video(video: Video, every_frame: bool) -> int:
                 repr((own, examine_video(backdrop, every_frame), backdrop.start, backdrop.end)).encode()
             )
         except UnreadableVideoError as error:
-            raise UnreadableVideoError(video.uri, f"its scene is from {location(backdrop)}: {error.reason}") from error
+            raise UnreadableVideoError(video.uri, f"its scene is from {backdrop.id}: {error.reason}") from error
     if video.noise:
         return short_digest(video.uri.encode())
     footage = open_whole(video)

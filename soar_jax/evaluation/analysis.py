@@ -8,8 +8,8 @@ import numpy as np
 
 from soar_jax.data.classes import class_numbers
 from soar_jax.errors import SoarError
-from soar_jax.evaluation import metrics, rules, scene_bias
-from soar_jax.evaluation.calibration import Calibration, by_class
+from soar_jax.evaluation import intervals, metrics, rules, scene_bias
+from soar_jax.evaluation.calibration import Calibration, by_class, conformal_threshold
 from soar_jax.evaluation.openness import open_macro_f1, training_thresholds
 from soar_jax.evaluation.outputs import Outputs
 from soar_jax.evaluation.scores import Reference, ScoreMaker, fit_score
@@ -68,11 +68,22 @@ def analyse(
     deciding = calibration.score if calibration else default
     threshold = calibration.threshold if calibration and calibration.independent else thresholds[deciding]["train_95"]
     results["classes"] = by_class(scores["test"][deciding] > threshold, answers["test"], truths["test"], classes)
+    results["untested_classes"] = [name for name in classes if name not in results["classes"]]
+    named = rules.ranking(sets["train"], reference.evidence)[:, 0]
+    results["unlearned_classes"] = [
+        classes[number] for number in np.setdiff1d(reference.classes, named[named == reference.classes])
+    ]
     if calibration:
         results["calibration"] = calibration._asdict()
     if calibration and calibration.independent:
         judged = [name for name in sets if name not in ("train", "calibration")]
-        results["rejected"] = {name: float(np.mean(scores[name][deciding] > threshold)) for name in judged}
+        rejected = {name: scores[name][deciding] > threshold for name in judged}
+        results["rejected"] = {name: float(flags.mean()) for name, flags in rejected.items()}
+        results["rejected_intervals"] = {
+            name: intervals.accuracy_interval(flags, sets[name].groups) for name, flags in rejected.items()
+        }
+        for score, values in scores["calibration"].items():
+            thresholds[score]["calibrated"] = conformal_threshold(values, calibration.rejection)
     analysis = Analysis(results, {}, scores, answers, truths["test"], whole | subsets, deciding, threshold)
     for name, subset in analysis.unknown_sets.items():
         _open_set(analysis, name, subset, sets, len(classes))
@@ -113,7 +124,7 @@ def _closed_set(videos: Outputs, ranking: np.ndarray, truths: np.ndarray, refere
     right = ranking[:, 0] == truths
     return {
         "accuracy": float(right.mean()),
-        "accuracy_interval": metrics.accuracy_interval(right, videos.groups),
+        "accuracy_interval": intervals.accuracy_interval(right, videos.groups),
         "top5": float((ranking == truths[:, None]).any(1).mean()),
         "calibration_error": metrics.calibration_error(rules.probabilities(videos, reference.evidence).max(1), right),
     }
@@ -125,16 +136,18 @@ def _open_set(analysis: Analysis, name: str, subset: Subset, sets: dict[str, Out
     results["unknown"][name], results["separation"][name], analysis.curves[name] = {}, {}, {}
     for score, known in analysis.scores["test"].items():
         unknown = analysis.scores[parent][score][rows]
-        at_95, at_max = (
-            open_macro_f1(
+        open_f1 = {
+            kind: open_macro_f1(
                 analysis.truths,
                 np.where(known > threshold, classes, known_answers),
                 labels,
                 np.where(unknown > threshold, classes, answers),
                 classes,
             )
-            for threshold in results["thresholds"][score].values()
-        )
+            for kind, threshold in results["thresholds"][score].items()
+        }
+        at_95, at_max = open_f1["train_95"], open_f1["train_max"]
+        drawn = open_f1.get("calibrated", at_95)
         results["unknown"][name][score] = metrics.detection_metrics(known, unknown) | {
             "aupr_1to5": metrics.aupr_at_ratio(known, unknown, 5),
             "oscr": metrics.oscr(known, known_answers == analysis.truths, unknown),
@@ -142,16 +155,18 @@ def _open_set(analysis: Analysis, name: str, subset: Subset, sets: dict[str, Out
             "open_f1_spread": at_95.spread,
             "open_f1_at_train_max": at_max.mean,
         }
+        if "calibrated" in open_f1:
+            results["unknown"][name][score]["open_f1_calibrated"] = drawn.mean
         results["separation"][name][score] = metrics.symmetric_kl(known, unknown)
         analysis.curves[name][score] = {
             "fpr": _ROC_POINTS.tolist(),
             "tpr": np.interp(_ROC_POINTS, *metrics.roc_curve(known, unknown)).round(5).tolist(),
-            "openness": at_95.openness.round(5).tolist(),
-            "f1": at_95.f1.round(5).tolist(),
+            "openness": drawn.openness.round(5).tolist(),
+            "f1": drawn.f1.round(5).tolist(),
         }
         if score == results["score"]:
             groups = sets["test"].groups, sets[parent].groups[rows]
-            results["intervals"][name] = metrics.detection_intervals(known, unknown, *groups)
+            results["intervals"][name] = intervals.detection_intervals(known, unknown, *groups)
 
 
 def _scenes(analysis: Analysis, sets: dict[str, Outputs]) -> None:

@@ -30,7 +30,8 @@ class Calibration(NamedTuple):
             f"{self.videos} {kind} videos, to reject {100 * self.rejection:g}% of known ones."
         )
         if (needed := math.ceil(1 / self.rejection) - 1) > self.videos:
-            text += f" They are too few: that takes {needed}, so expect about {1 / (self.videos + 1):.0%}."
+            expected = 1 / (self.videos + 1)
+            text += f" That rate needs at least {needed} videos; with {self.videos}, expect about {expected:.0%}."
         return text
 
 

@@ -1,6 +1,5 @@
 """The one backbone pass over each video, saved so that only what has changed is computed again."""
 
-import dataclasses
 import functools
 from collections.abc import Callable
 
@@ -12,8 +11,11 @@ from soar_jax.data.sampling import evaluation_views
 from soar_jax.data.verification import VideoSet
 from soar_jax.errors import SoarError
 from soar_jax.evaluation.forward import CompiledNetwork, recognition
+from soar_jax.evaluation.fusion import Fusion
+from soar_jax.evaluation.judge import logits_of
 from soar_jax.evaluation.outputs import Outputs
 from soar_jax.evaluation.passes import run_pass
+from soar_jax.evaluation.training_videos import TrainingVideosError
 from soar_jax.models.pretrained import assign
 from soar_jax.models.recognizer import Soar
 from soar_jax.storage import Arrays, fingerprint, is_saved, read_arrays, save_arrays
@@ -22,7 +24,7 @@ from soar_jax.training.methods import architecture
 from soar_jax.training.scenes import one_hot
 from soar_jax.workdir import Run, Workdir
 
-_RECIPE = 1  # raise it with any change to decoding or preprocessing, so that no saved output outlives it
+_RECIPE = 2  # raise it with any change to decoding or preprocessing, so that no saved output outlives it
 
 
 class Embedder:
@@ -31,24 +33,30 @@ class Embedder:
     def __init__(self, run: Run, folder: Workdir) -> None:
         step = hosts.on_leader(lambda: checkpoints.latest_step(folder.checkpoints))
         if step is None:
-            raise SoarError(f"{folder.path} has no checkpoint yet. Let training save one.")
+            raise SoarError(f"{folder.path} has no checkpoint, which this needs. Run the training command.")
         self.step, self._config, self._folder = step, run.config, folder
         model = nnx.eval_shape(lambda: Soar(architecture(run.config, len(run.classes)), rngs=nnx.Rngs(0)))
         try:
             assign(model, checkpoints.read(folder.checkpoints, step, "recognizer", *["decoder"] * bool(model.decoder)))
-        except SoarError as error:
+        except checkpoints.DamagedCheckpointError as error:
             raise SoarError(f"{error} The training command carries on from the one before.") from error
         self.recognizer, self.decoder = model.recognizer, model.decoder
         self.digest = checkpoints.digests(folder.checkpoints, step)["recognizer"]
         clip, test, dtype = run.config.clip, run.config.test, devices.compute_dtype(run.config)
-        self._setup = (_RECIPE, self.digest, clip.to_dict(), test.clips, test.crops, dtype.name)
+        self._setup = (self.digest, clip.to_dict(), test.clips, test.crops, dtype.name)
 
     def save_outputs(self, name: str, identity: str, videos: Callable[[], VideoSet]) -> None:
         """Makes outputs/NAME.npz. `videos` is called only if the one there is not for this `identity`."""
-        path, key = self._folder.outputs / f"{name}.npz", fingerprint(self._setup, identity)
+        path, key = self._folder.outputs / f"{name}.npz", fingerprint((_RECIPE, *self._setup), identity)
         if hosts.on_leader(lambda: is_saved(path, key)):
             return
-        config, found = self._config, videos()
+        try:
+            config, found = self._config, videos()
+        except TrainingVideosError:
+            # The first recipe differs only for videos with an uneven clock, and a run must outlive its videos.
+            if hosts.on_leader(lambda: is_saved(path, fingerprint((1, *self._setup), identity))):
+                return
+            raise
         choose = functools.partial(evaluation_views, clip=config.clip, clips=config.test.clips, crops=config.test.crops)
 
         def finish(rows: np.ndarray, outputs: Arrays) -> None:
@@ -73,14 +81,17 @@ class Embedder:
         return recognition(self.recognizer, self._config, devices.data_mesh())
 
 
-def to_outputs(saved: dict[str, Arrays], given_scenes: bool = False) -> dict[str, Outputs]:
-    """With `given_scenes`, a video's scene feature is its true scene, one-hot, in each set that names them all."""
-    names = np.concatenate([arrays["scenes"] for arrays in saved.values()])
-    fields = {field.name for field in dataclasses.fields(Outputs)}
-    return {
-        name: Outputs(
-            **{key: values for key, values in arrays.items() if key in fields},
-            **({"scene_features": one_hot(arrays["scenes"], names)} if given_scenes and all(arrays["scenes"]) else {}),
+def to_outputs(saved: dict[str, Arrays], fusion: Fusion | None, given_scenes: bool = False) -> dict[str, Outputs]:
+    """Makes each set's outputs. With `given_scenes`, a video's scene feature is its true scene, where a set has all."""
+    scenes, outputs = np.concatenate([arrays["scenes"] for arrays in saved.values()]), {}
+    for name, arrays in saved.items():
+        outputs[name] = Outputs(
+            ids=arrays["ids"],
+            labels=arrays["labels"],
+            groups=arrays["groups"],
+            logits=logits_of(arrays, fusion),
+            view_features=arrays["view_features"],
+            features=arrays["features"],
+            scene_features=one_hot(arrays["scenes"], scenes) if given_scenes and all(arrays["scenes"]) else None,
         )
-        for name, arrays in saved.items()
-    }
+    return outputs

@@ -1,10 +1,12 @@
 """Restores a run's newest checkpoint, sets its threshold, measures it, and writes metrics.json and report.html."""
 
+import contextlib
 import dataclasses
 import functools
-from collections.abc import Callable, Collection
+import math
+from collections.abc import Collection, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from flax import nnx
@@ -13,133 +15,160 @@ from soar_jax import hosts
 from soar_jax.config import override
 from soar_jax.data import inputs
 from soar_jax.data.classes import class_numbers
-from soar_jax.data.holdout import divide
+from soar_jax.data.overlap import Overlap, Roster
 from soar_jax.data.presets import PRESETS
 from soar_jax.data.sources import named_sources
 from soar_jax.data.verification import VideoSet
-from soar_jax.errors import SoarError, some_of
+from soar_jax.errors import SoarError
 from soar_jax.evaluation.analysis import Subset, analyse
 from soar_jax.evaluation.calibration import Calibration, calibrate
 from soar_jax.evaluation.embedding import Embedder, to_outputs
-from soar_jax.evaluation.fusion import Fusion, fuse
+from soar_jax.evaluation.fusion import fusion_for
+from soar_jax.evaluation.judge import Judge
 from soar_jax.evaluation.outputs import Outputs
 from soar_jax.evaluation.scores import SCORES, Reference, fit_score
+from soar_jax.evaluation.training_videos import TrainingVideos
 from soar_jax.extension import extended
-from soar_jax.prediction.stored import has_model, save_model
+from soar_jax.prediction.stored import StoredModel, can_be_stored, has_model, read_files, to_files
+from soar_jax.publishing import publishing
 from soar_jax.report.page import write_report
 from soar_jax.report.terminal import summary
-from soar_jax.storage import fingerprint, save_arrays, write_json
+from soar_jax.storage import Arrays, fingerprint, save_arrays, write_json
+from soar_jax.terminal import say
 from soar_jax.training.methods import evidence_of, method_of, score_name
 from soar_jax.training.scenes import SceneNetwork, scene_network
 from soar_jax.training.validation import validate
-from soar_jax.workdir import EVALUATION_KEYS, METRICS_FORMAT, Run, Workdir
+from soar_jax.workdir import CALIBRATION_KEYS, EVALUATION_KEYS, METRICS_FORMAT, Run, Workdir
 
-Parts = Callable[[], dict[str, VideoSet]]  # reads the training source, which is needed only until its outputs are saved
+
+class Fitted(NamedTuple):
+    """A checkpoint's outputs for some sets, and the judge that is fitted on them."""
+
+    saved: dict[str, Arrays]  # the encoders' features, by set
+    outputs: dict[str, Outputs]
+    reference: Reference
+    judge: Judge
 
 
 def evaluate(workdir: str | Path, overrides: dict[str, str] | None = None) -> dict[str, Any] | None:
     """Writes and returns metrics.json. `overrides` are spelt as on a command line, such as {"test.clips": "1"}."""
-    run, folder = _reopen(workdir, overrides or {})
-    if not (run.config.data.test or "test" in run.held_out):
-        raise SoarError("This run names no test videos. Pass --config.data.test=SOURCE.")
-    sets = _read_sets(run, folder, ("test", "shifted", "unknown", "calibration"))
-    return evaluate_sets(run, _parts(run, folder), sets, scene_network(run.config, folder, training=False), folder)
-
-
-def recalibrate(workdir: str | Path, overrides: dict[str, str] | None = None) -> None:
-    """Gives the run's model a new threshold, and keeps the `overrides` as the run's settings."""
-    run, folder = _reopen(workdir, overrides or {})
-    if (name := _calibration_set(run)) is None:
-        raise SoarError("This run has no known videos that it did not train on. Pass --config.data.calibration=SOURCE.")
-    with folder.claim():
-        sets = _read_sets(run, folder, [name])
-        embedder = _embed(run, _parts(run, folder), sets, ["train", name], None, folder)
-        saved = {each: embedder.read_outputs(each) for each in ("train", name)}
-        fusion, outputs = fuse(saved, run.classes), to_outputs(saved)
-        reference = reference_of(run, outputs, embedder)
-        print(_calibrate(run, outputs, reference, fusion, embedder, folder, deploy=True).describe())
-        folder.write(run)
+    with reopened(workdir, overrides or {}) as (run, folder):
+        if not (run.config.data.test or "test" in run.held_out):
+            raise SoarError("This run names no test videos. Pass --config.data.test=SOURCE.")
+        sets = read_sets(run, folder, ("test", "shifted", "unknown", "calibration"))
+        scenes = scene_network(run.config, folder, training=False)
+        return evaluate_sets(run, TrainingVideos(run, folder), sets, scenes, folder)
 
 
 def evaluate_sets(
     run: Run,
-    parts: Parts,
+    known: TrainingVideos,
     sets: dict[str, VideoSet],
     scenes: SceneNetwork | None,
     folder: Workdir,
     deploy: bool = False,
 ) -> dict[str, Any] | None:
-    """With `deploy`, or if the run has none, this also saves the model that `predict` uses."""
+    """Measures the newest checkpoint. With `deploy`, or if a finished run has none, it also saves the model."""
     if "test" in run.held_out and "test" not in sets:
-        sets = {"test": parts()["test"]} | sets
+        sets = {"test": known.parts()["test"]} | sets
     if "test" not in sets:
-        print("Nothing to evaluate: config.data.test is not set.")
+        say("Nothing to evaluate: config.data.test is not set.")
         sets, scenes = {name: videos for name, videos in sets.items() if name == "calibration"}, None
-    if (calibrating := _calibration_set(run)) is None:
+        if folder.has_results():
+            say(f"Any report in {folder.path} is from an earlier evaluation.")
+    if (calibrating := calibration_set(run)) is None:
+        say("No model is saved for `predict`, as there are no videos to set its threshold. See `soar calibrate`.")
         return None
     names = list(dict.fromkeys(["train", *sets, calibrating]))
+    overlaps = overlaps_with_training(known, sets)
     scenes = scenes if run.config.test.scene_bias else None
-    embedder = _embed(run, parts, sets, names, scenes, folder)
-    return hosts.on_leader(lambda: _measure(run, names, sets, scenes, embedder, folder, deploy))
+    embedder = embed(run, known, sets, names, scenes, folder)
+
+    def conclude() -> dict[str, Any] | None:
+        fitted = fit(run, names, scenes, embedder)
+        if deploy or (embedder.step >= folder.last_step(run) and not has_model(folder.path)):
+            _deploy(run, fitted.judge, embedder, folder)
+        if "test" not in sets:
+            say(fitted.judge.calibration.describe())
+            return None
+        return _measure(run, fitted, sets, overlaps, embedder, folder)
+
+    return hosts.on_leader(conclude)
 
 
-def _reopen(workdir: str | Path, overrides: dict[str, str]) -> tuple[Run, Workdir]:
+@contextlib.contextmanager
+def reopened(workdir: str | Path, overrides: dict[str, str]) -> Iterator[tuple[Run, Workdir]]:
+    """Holds a run's lock, and gives the run with the `overrides`."""
     folder = Workdir(workdir)
     hosts.check_shared(folder.path)
-    run = folder.read()
-    run.config.extension = ""  # code runs only when it is asked for, since the run may be someone else's
-    for key, text in overrides.items():
-        override(run.config, key, text)
-        if key not in EVALUATION_KEYS:
-            raise SoarError(f"config.{key} was fixed by training. Evaluation can set {', '.join(EVALUATION_KEYS)}.")
-    validate(run.config)
-    inputs.make_sources_absolute(run.config)
-    return run, folder
+    folder.read()  # the lock would create a mistyped folder
+    with folder.claim():
+        run = folder.read()
+        run = dataclasses.replace(run, requested={key: run.config[key] for key in CALIBRATION_KEYS} | run.requested)
+        run.config.extension = ""  # code runs only when it is asked for, since the run may be someone else's
+        for key, text in overrides.items():
+            override(run.config, key, text)
+            if key not in EVALUATION_KEYS:
+                raise SoarError(f"config.{key} was fixed by training. Evaluation can set {', '.join(EVALUATION_KEYS)}.")
+        validate(run.config)
+        inputs.make_sources_absolute(run.config)
+        yield run, folder
 
 
-def _read_sets(run: Run, folder: Workdir, roles: Collection[str]) -> dict[str, VideoSet]:
+def read_sets(run: Run, folder: Workdir, roles: Collection[str]) -> dict[str, VideoSet]:
+    """Lists and verifies the sources that the run's settings give for some roles."""
     listed = inputs.list_videos(run.config, roles)
     inputs.check_classes(listed, run.classes)
-    sets = inputs.verify_sets(listed, run.config, folder.examined())
-    if "calibration" in sets:
-        inputs.refuse_trained(sets["calibration"], folder.training_digests())
-    return sets
+    return inputs.verify_sets(listed, run.config, folder.examined())
 
 
-def _parts(run: Run, folder: Workdir) -> Parts:
-    @functools.cache
-    def parts() -> dict[str, VideoSet]:
-        try:
-            videos = inputs.verify_sets(inputs.list_videos(run.config, ["train"]), run.config, folder.examined())[
-                "train"
-            ]
-            if changes := folder.changed_videos("train", videos):
-                raise SoarError(some_of(changes, "\n"))
-        except SoarError as error:
-            raise SoarError(
-                f"This needs the videos that the run trained on. Name them with --config.data.train=SOURCE.\n{error}"
-            ) from error
-        return divide(videos, run.held_out)
-
-    return parts
-
-
-def _calibration_set(run: Run) -> str | None:
+def calibration_set(run: Run) -> str | None:
+    """Returns the name of the set that sets the threshold, if the run has one."""
     return next((name for name in ("calibration", "test") if run.config.data[name] or name in run.held_out), None)
 
 
-def _embed(
-    run: Run, parts: Parts, sets: dict[str, VideoSet], names: list[str], scenes: SceneNetwork | None, folder: Workdir
+def overlaps_with_training(known: TrainingVideos, sets: dict[str, VideoSet]) -> list[Overlap]:
+    """Finds what the sets share with each other and with all that the run was fitted on."""
+    overlaps = inputs.overlaps_of(known.rosters() | {name: Roster.of(videos) for name, videos in sets.items()})
+    inputs.check_overlaps([overlap for overlap in overlaps if overlap.name == "calibration"])
+    return overlaps
+
+
+def embed(
+    run: Run,
+    known: TrainingVideos,
+    sets: dict[str, VideoSet],
+    names: list[str],
+    scenes: SceneNetwork | None,
+    folder: Workdir,
 ) -> Embedder:
+    """Brings the saved outputs of the named sets up to date."""
     embedder = Embedder(run, folder)
     for name in names:
         held = name == "train" or (name in run.held_out and not run.config.data[name])
         identity = run.parts[name] if held else sets[name].fingerprint
-        videos = functools.partial(lambda name, held: (parts() if held else sets)[name], name, held)
+        videos = functools.partial(lambda name, held: (known.parts() if held else sets)[name], name, held)
         embedder.save_outputs(name, identity, videos)
         if scenes and name != "calibration":
             scenes.save_features(name, identity, videos)
     return embedder
+
+
+def fit(run: Run, names: list[str], scenes: SceneNetwork | None, embedder: Embedder) -> Fitted:
+    """Reads the saved outputs, and fits the head, the score and the threshold."""
+    config, saved = run.config, {name: embedder.read_outputs(name) for name in names}
+    fusion = fusion_for(saved, run.classes)
+    outputs = to_outputs(saved, fusion, given_scenes=config.test.scene_bias and config.scenes.source == "given")
+    for name in names:
+        if scenes and name != "calibration":
+            features = scenes.features(name, saved[name]["rows"])
+            outputs[name] = dataclasses.replace(outputs[name], scene_features=features)
+    reference, score = reference_of(run, outputs, embedder), score_name(config)
+    scorer = fit_score(extended(SCORES, "SCORES", config), score, reference)
+    name = "calibration" if "calibration" in outputs else "test"
+    source = "held_out" if name == "calibration" and not config.data.calibration else name
+    calibration = calibrate(outputs[name], source, score, scorer, config.calibration.rejection, config.test.crops)
+    return Fitted(saved, outputs, reference, Judge(run.classes, fusion, reference.evidence, scorer, calibration))
 
 
 def reference_of(run: Run, outputs: dict[str, Outputs], embedder: Embedder) -> Reference:
@@ -149,47 +178,39 @@ def reference_of(run: Run, outputs: dict[str, Outputs], embedder: Embedder) -> R
     return Reference(outputs["train"], labels, head, evidence_of(run.config), run.config.model.dropout)
 
 
-def _calibrate(
-    run: Run,
-    outputs: dict[str, Outputs],
-    reference: Reference,
-    fusion: Fusion | None,
-    embedder: Embedder,
-    folder: Workdir,
-    deploy: bool,
-) -> Calibration:
-    config, score = run.config, score_name(run.config)
-    name = "calibration" if "calibration" in outputs else "test"
-    source = "held_out" if name == "calibration" and not config.data.calibration else name
-    scorer = fit_score(extended(SCORES, "SCORES", config), score, reference)
-    calibration = calibrate(outputs[name], source, score, scorer, config.calibration.rejection, config.test.crops)
-    if deploy or not has_model(folder.model, embedder.digest):
-        save_model(folder.model, embedder.recognizer, fusion, embedder.digest, run.classes, config, scorer, calibration)
-    return calibration
+def _deploy(run: Run, judge: Judge, embedder: Embedder, folder: Workdir) -> None:
+    if not can_be_stored(run.config):
+        say("No model is saved for `predict`, which needs a built-in head and a built-in config.calibration.score.")
+        return
+    with publishing(folder.path) as draft:
+        to_files(StoredModel(embedder.recognizer, judge, run.config), embedder.digest).write(folder.model, draft)
+
+
+def _notes(run: Run, judge: Judge, embedder: Embedder, folder: Workdir) -> list[str]:
+    """Says where the figures are not those of the finished model that `predict` uses."""
+    notes, last = [], folder.last_step(run)
+    if embedder.step < last:
+        notes.append(f"Training is not finished: these are the figures of step {embedder.step} of {last}.")
+    if has_model(folder.path):
+        record = read_files(folder.path).record
+        ours, theirs = judge.calibration, Calibration(**record["calibration"])
+        if record["checkpoint"] != embedder.digest:
+            notes.append("`predict` uses a model with other weights than these.")
+        elif theirs.score != ours.score or not math.isclose(theirs.threshold, ours.threshold, rel_tol=1e-3):
+            notes.append(
+                f"`predict` does not use this threshold, but {theirs.threshold:.4g} on {theirs.score}. To adopt this "
+                "one, run `soar calibrate` with the same settings."
+            )
+    return notes
 
 
 def _measure(
-    run: Run,
-    names: list[str],
-    sets: dict[str, VideoSet],
-    scenes: SceneNetwork | None,
-    embedder: Embedder,
-    folder: Workdir,
-    deploy: bool,
-) -> dict[str, Any] | None:
-    config, saved = run.config, {name: embedder.read_outputs(name) for name in names}
-    fusion = fuse(saved, run.classes)
-    outputs = to_outputs(saved, given_scenes=config.test.scene_bias and config.scenes.source == "given")
-    for name in (name for name in names if scenes and name != "calibration"):
-        outputs[name] = dataclasses.replace(outputs[name], scene_features=scenes.features(name, saved[name]["rows"]))  # type: ignore[union-attr]
-    reference = reference_of(run, outputs, embedder)
-    calibration = _calibrate(run, outputs, reference, fusion, embedder, folder, deploy)
-    if "test" not in outputs:
-        print(calibration.describe())
-        return None
+    run: Run, fitted: Fitted, sets: dict[str, VideoSet], overlaps: list[Overlap], embedder: Embedder, folder: Workdir
+) -> dict[str, Any]:
+    config, (saved, outputs, reference, judge) = run.config, fitted
     makers, subsets = extended(SCORES, "SCORES", config), _without_overlap(config.data.unknown, outputs)
-    analysis = analyse(outputs, reference, run.classes, makers, method_of(config).score, subsets, calibration)
-
+    analysis = analyse(outputs, reference, run.classes, makers, method_of(config).score, subsets, judge.calibration)
+    passed_over = run.passed_over | {name: list(videos.passed_over) for name, videos in sets.items()}
     metrics = analysis.metrics | {
         "format": METRICS_FORMAT,
         "step": embedder.step,
@@ -197,19 +218,23 @@ def _measure(
         "videos": {name: len(videos.ids) for name, videos in outputs.items()}
         | {f"unknown/{name}": len(outputs[subset.parent].ids[subset.rows]) for name, subset in subsets.items()},
         "unreadable": {name: dict(arrays["unreadable"].tolist()) for name, arrays in saved.items()},
+        "passed_over": {name: sentences for name, sentences in passed_over.items() if sentences},
+        "overlap": [overlap._asdict() for overlap in overlaps],
+        "notes": _notes(run, judge, embedder, folder),
         "listings": {name: fingerprint(each.ids.tolist(), each.labels.tolist()) for name, each in outputs.items()},
     }
-    if fusion:
-        metrics["gains"] = dict(zip(("trained", "anchor"), fusion.gains.tolist(), strict=True))
-    for name, scores in analysis.scores.items():
-        table = {"ids": outputs[name].ids, **{f"score/{score}": values for score, values in scores.items()}}
-        save_arrays(folder.scores / f"{name}.npz", table)
-    write_json(folder.curves, analysis.curves)
-    write_json(folder.metrics, metrics)
-    print(f"\n{summary(metrics)}\n")
+    if judge.fusion:
+        metrics["gains"] = dict(zip(("trained", "anchor"), judge.fusion.gains.tolist(), strict=True))
+    say(f"\n{summary(metrics)}\n")
     shown = {name: [videos.videos[row] for row in saved[name]["rows"]] for name, videos in sets.items()}
-    write_report(folder, run, metrics, analysis, outputs, shown, embedder)
-    print(f"Saved {folder.metrics}\nSaved {folder.report}")
+    with publishing(folder.path) as draft:
+        for name, scores in analysis.scores.items():
+            table = {"ids": outputs[name].ids, **{f"score/{score}": values for score, values in scores.items()}}
+            save_arrays(draft.file(folder.scores / f"{name}.npz"), table)
+        write_json(draft.file(folder.curves), analysis.curves)
+        write_json(draft.file(folder.metrics), metrics)
+        write_report(draft.file(folder.report), folder, run, metrics, analysis, outputs, shown, embedder)
+    say(f"Saved {folder.metrics}\nSaved {folder.report}")
     return metrics
 
 

@@ -34,8 +34,8 @@ class Fusion(NamedTuple):
         return _kernel(_points(anchor_features, self.mean, self.streams), self.centres) @ self.weights
 
 
-def fuse(saved: dict[str, Arrays], classes: list[str]) -> Fusion | None:
-    """If the sets' outputs have an anchor's, fits on "train" and any "calibration", and replaces every set's logits."""
+def fusion_for(saved: dict[str, Arrays], classes: list[str]) -> Fusion | None:
+    """Fits the head on the features of "train" and any "calibration", if they include an anchor's."""
     if "anchor_features" not in saved["train"]:
         return None
 
@@ -45,9 +45,6 @@ def fuse(saved: dict[str, Arrays], classes: list[str]) -> Fusion | None:
     fusion = fit_fusion(saved["train"]["anchor_features"], labels("train"), len(classes))
     if held_out := saved.get("calibration"):
         fusion = balance_gains(fusion, held_out["logits"], held_out["anchor_features"], labels("calibration"))
-    for outputs in saved.values():
-        videos = zip(outputs["logits"], outputs.pop("anchor_features"), strict=True)
-        outputs["logits"] = np.stack([fusion(*video) for video in videos])
     return fusion
 
 
@@ -62,7 +59,7 @@ def fit_fusion(
     rows, labels = anchor_features.reshape(-1, anchor_features.shape[-1]), labels.repeat(views)
     mean = rows.mean(0, dtype=np.float64).reshape(2, -1).astype(np.float32)
     count = min(len(rows), max(_FEWEST_CENTRES, _CENTRES_PER_CLASS * classes))
-    centres = _points(rows[np.random.default_rng(0).permutation(len(rows))[:count]], mean, weighting)
+    centres = _points(rows[_spread_over_classes(labels)[:count]], mean, weighting)
     exact, sizes = centres.astype(np.float64), np.bincount(labels)
     factor = np.linalg.cholesky(_kernel(exact, exact) + 1e-6 * np.eye(count))  # the jitter is for identical views
     normal, target = _RIDGE * views * np.eye(count), np.zeros((count, classes))
@@ -87,6 +84,14 @@ def balance_gains(fusion: Fusion, logits: np.ndarray, anchor_features: np.ndarra
 
     best = min(np.array(list(itertools.product(_GAIN_STEPS, repeat=2))), key=cost)
     return fusion._replace(gains=(best * _USUAL_GAINS).astype(np.float32))
+
+
+def _spread_over_classes(labels: np.ndarray) -> np.ndarray:
+    """Orders rows at random, but so that the classes take turns. However few are taken, no class is left out."""
+    shuffled = np.random.default_rng(0).permutation(len(labels))
+    by_class = shuffled[np.argsort(labels[shuffled], kind="stable")]
+    turns = np.arange(len(labels)) - np.searchsorted(labels[by_class], labels[by_class])
+    return by_class[np.argsort(turns, kind="stable")]
 
 
 def _points(features: Any, mean: np.ndarray, streams: np.ndarray) -> Any:

@@ -3,7 +3,7 @@
 import collections
 import contextlib
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar
 
 import jax
@@ -22,7 +22,7 @@ Job = TypeVar("Job")
 
 
 def infer(
-    network: CompiledNetwork, jobs: Sequence[Job], choose: Callable[[Job], tuple[Footage, list[View]]], workers: int
+    network: CompiledNetwork, jobs: Iterable[Job], choose: Callable[[Job], tuple[Footage, list[View]]], workers: int
 ) -> Iterator[Arrays | UnreadableVideoError]:
     """For each job in turn, the outputs [views, ...] of the views that it chooses, or why it has none.
 

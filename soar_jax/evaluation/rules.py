@@ -9,31 +9,35 @@ import numpy as np
 from scipy.special import entr, logsumexp
 
 from soar_jax.evaluation.outputs import Outputs, kth_similarity, unit_rows
-from soar_jax.losses import evidential
 
 Scorer = Callable[[Outputs], np.ndarray]
 _PASSES = 10
+# Beyond these, exp would vanish beside the 1 in alpha, or overflow.
+_LOWEST_LOGIT, _HIGHEST_LOGIT = -20.0, 500.0
 
 
 def probabilities(videos: Outputs, evidence: str | None) -> np.ndarray:
     """[N, C]. As in DEAR, an evidential head averages its views' logits, and a softmax head their probabilities."""
     if evidence is None:
         return videos.mean_softmax
-    alpha = np.asarray(evidential.dirichlet(videos.mean_logits, evidence), np.float64)
+    alpha = _dirichlet(videos.mean_logits, evidence)
     return alpha / alpha.sum(1, keepdims=True)
 
 
 def ranking(videos: Outputs, evidence: str | None) -> np.ndarray:
-    """Class numbers [N, C], best first. Logits settle the ties that clipped evidence leaves."""
+    """Class numbers [N, C], best first. Logits settle the ties between classes without evidence."""
     return np.lexsort((-videos.mean_logits, -probabilities(videos, evidence)), axis=-1)
 
 
 def uncertainty(videos: Outputs, evidence: str) -> np.ndarray:
-    return np.asarray(evidential.uncertainty(evidential.dirichlet(videos.mean_logits, evidence)))
+    """Scores by u = C / S."""
+    alpha = _dirichlet(videos.mean_logits, evidence)
+    return alpha.shape[1] / alpha.sum(1)
 
 
 def max_probability(videos: Outputs, evidence: str | None) -> np.ndarray:
-    return 1 - probabilities(videos, evidence).max(1)
+    """Scores by one less the largest probability. It adds up the others, as the difference would round to 0."""
+    return np.sort(probabilities(videos, evidence), axis=1)[:, :-1].sum(1)
 
 
 def max_logit(videos: Outputs) -> np.ndarray:
@@ -113,6 +117,15 @@ RULES: dict[str, Callable[..., np.ndarray]] = {
         bnn_svi,
     )
 }
+
+
+def _dirichlet(logits: np.ndarray, evidence: str) -> np.ndarray:
+    """Training's alpha, but in float64 and without its clip at 10, under which confident videos would all tie."""
+    within = logits.clip(_LOWEST_LOGIT, _HIGHEST_LOGIT)
+    logits = within + np.sign(logits - within) * np.log1p(np.abs(logits - within))  # squeezed, so still in order
+    if evidence == "exp":
+        return np.exp(logits) + 1
+    return (np.maximum(logits, 0) if evidence == "relu" else np.logaddexp(logits, 0)) + 1
 
 
 def _disagreement(videos: Outputs, draw: Callable[[np.random.Generator], tuple[np.ndarray, ...]]) -> np.ndarray:

@@ -8,6 +8,7 @@ from soar_jax.evaluation.metrics import detection_metrics
 from soar_jax.evaluation.outputs import kth_similarity, product
 
 _MOST_SUBSETS, _VIDEOS_PER_SUBSET = 20, 30
+_FEWEST_FOR_A_TREND = 4  # subsets; a line through two or three fits by luck
 
 
 class Placement(NamedTuple):
@@ -63,11 +64,13 @@ def cka(features: np.ndarray, scenes: np.ndarray) -> float | None:
 
 
 def _trend(distances: list[float], aurocs: list[float]) -> dict[str, Any]:
-    moves = np.ptp(distances) > 1e-6
+    places = len(np.unique(np.round(distances, 6)))
+    has_slope = len(aurocs) >= _FEWEST_FOR_A_TREND and places > 1
+    has_correlation = has_slope and places > 2 and np.ptp(aurocs) > 1e-12
     return {
         "distances": distances,
         "aurocs": aurocs,
         "variance": float(np.var(aurocs)),
-        "slope": float(np.polyfit(distances, aurocs, 1)[0]) if moves else None,
-        "correlation": float(np.corrcoef(distances, aurocs)[0, 1]) if moves and np.ptp(aurocs) > 1e-12 else None,
+        "slope": float(np.polyfit(distances, aurocs, 1)[0]) if has_slope else None,
+        "correlation": float(np.corrcoef(distances, aurocs)[0, 1]) if has_correlation else None,
     }

@@ -33,7 +33,7 @@ def write_explanation(
     look = nnx.jit(functools.partial(_cells, side=evaluation_side(config)))
     seen = [look(model.recognizer, stack([raw])) for raw in cut_views(footage, views)]
     clips = np.concatenate([np.asarray(clip) for clip, _ in seen])
-    logits = np.concatenate([np.asarray(cells[..., model.classes.index(label)]) for _, cells in seen])
+    logits = np.concatenate([np.asarray(cells[..., model.judge.classes.index(label)]) for _, cells in seen])
     strength = np.asarray(
         jax.image.resize((logits - logits.min()) / max(np.ptp(logits), 1e-6), clips.shape[:-1], "linear")
     )

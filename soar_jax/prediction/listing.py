@@ -3,6 +3,7 @@
 import csv
 import dataclasses
 import json
+import math
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -11,10 +12,12 @@ from typing import Any
 from tabulate import tabulate
 from tqdm import tqdm
 
-from soar_jax.data.folders import read_folder
+from soar_jax.data.sources import read_videos
+from soar_jax.data.video import Video
 from soar_jax.errors import SoarError
 from soar_jax.prediction.model import Model, Prediction
 from soar_jax.storage import spreadsheet_text
+from soar_jax.terminal import printable, say, warn
 
 Row = dict[str, Any]
 
@@ -27,48 +30,61 @@ def print_answers(
 
     def report(error: SoarError) -> None:
         faults.append(error)
-        tqdm.write(f"Error: {error}", file=sys.stderr)
+        warn(f"Error: {error}")
 
-    files = list(_files(paths, report))
-    rows = _segments(model, files, report) if timeline else _predictions(model, files, report, explanations)
-    columns = ["path", *(["start", "end"] if timeline else []), "label", "unknown", "score", "threshold"]
+    videos = list(_videos(paths, report))
+    rows = _segments(model, videos, report) if timeline else _predictions(model, videos, report, explanations)
+    has_times = timeline or any(map(_stretch, videos))
+    columns = ["path", *(["start", "end"] if has_times else []), "label", "unknown", "score", "threshold"]
     {"json": _print_json, "csv": _print_csv, "table": _print_table}[style](rows, columns)
     if faults:
-        print(f"{len(faults)} could not be read.", file=sys.stderr)
+        warn(f"{len(faults)} could not be read.")
     return len(faults)
 
 
-def _files(paths: Sequence[str], report: Callable[[SoarError], None]) -> Iterator[str]:
+def _videos(paths: Sequence[str], report: Callable[[SoarError], None]) -> Iterator[Video]:
     for path in paths:
         try:
-            yield from [video.uri for video in read_folder(Path(path))] if Path(path).is_dir() else [path]
+            yield from read_videos(path)
         except (SoarError, OSError) as error:
             report(SoarError(error))
 
 
+def _path(video: Video) -> str:
+    return video.id if video.record or video.fault else video.uri
+
+
+def _stretch(video: Video) -> Row:
+    """The times of a video that is only a part of its file. One that runs to the file's end has none."""
+    if (video.start, video.end) == (0, math.inf):
+        return {}
+    return {"start": video.start, "end": video.end if video.end < math.inf else None}
+
+
 def _predictions(
-    model: Model, files: list[str], report: Callable[[SoarError], None], explanations: tuple[Path, str] | None
+    model: Model, videos: list[Video], report: Callable[[SoarError], None], explanations: tuple[Path, str] | None
 ) -> Iterator[Row]:
-    results = zip(files, model.predict_all(files), strict=True)
-    for file, result in tqdm(results, "Predicting", len(files), leave=False, unit="video", disable=None):
+    results = zip(videos, model.predict_all(videos), strict=True)
+    for video, result in tqdm(results, "Predicting", len(videos), leave=False, unit="video", disable=None):
         if not isinstance(result, Prediction):
             report(result)
             continue
-        row = {"path": file} | dataclasses.asdict(result)
+        row = {"path": _path(video)} | _stretch(video) | dataclasses.asdict(result)
         if explanations:
-            model.explain(file, out := _unused_name(*explanations, Path(file).stem))
-            tqdm.write(f"Saved {out}", file=sys.stderr)
+            model.explain(video, out := _unused_name(*explanations, Path(_path(video)).stem))
+            warn(f"Saved {out}")
             row["explanation"] = str(out)
         yield row
 
 
-def _segments(model: Model, files: list[str], report: Callable[[SoarError], None]) -> Iterator[Row]:
-    for file in files:
+def _segments(model: Model, videos: list[Video], report: Callable[[SoarError], None]) -> Iterator[Row]:
+    for video in videos:
+        title = printable(Path(_path(video)).name)
         try:
-            with tqdm(desc=Path(file).name, bar_format="{desc}: {n:.0f} s done", leave=False, disable=None) as progress:
-                for segment in model.timeline(file):
+            with tqdm(desc=title, bar_format="{desc}: {n:.0f} s done", leave=False, disable=None) as progress:
+                for segment in model.timeline(video):
                     progress.update(segment.end - progress.n)
-                    yield {"path": file} | dataclasses.asdict(segment)
+                    yield {"path": _path(video)} | dataclasses.asdict(segment)
         except SoarError as error:
             report(error)
 
@@ -83,24 +99,39 @@ def _unused_name(folder: Path, suffix: str, stem: str) -> Path:
 
 def _print_json(rows: Iterator[Row], _columns: list[str]) -> None:
     for row in rows:
-        tqdm.write(json.dumps(row))
+        say(json.dumps(row))
 
 
 def _print_csv(rows: Iterator[Row], columns: list[str]) -> None:
     writer = csv.writer(sys.stdout, lineterminator="\n")
     writer.writerow(columns)
     for row in rows:
+        cells = [_csv_cell(row.get(key)) for key in columns]
         with tqdm.external_write_mode():
-            writer.writerow([spreadsheet_text(row[key]) if isinstance(row[key], str) else row[key] for key in columns])
+            writer.writerow(cells)
+
+
+def _csv_cell(value: Any) -> Any:
+    """A file or a pipe gets names exactly, so that a program can open them."""
+    if not isinstance(value, str):
+        return value
+    return spreadsheet_text(printable(value) if sys.stdout.isatty() else value)
 
 
 def _print_table(rows: Iterator[Row], columns: list[str]) -> None:
     def shown(row: Row) -> list[str]:
-        times = [f"{int(row[key] // 60)}:{row[key] % 60:04.1f}" for key in ("start", "end") if key in row]
+        times = [_minutes(row.get(key)) for key in ("start", "end") if key in columns]
         answer = f"unknown (nearest: {row['label']})" if row["unknown"] else row["label"]
         cells = [row["path"], *times, answer, f"{row['score']:.4g}", f"{row['threshold']:.4g}"]
         return ["".join(letter if letter.isprintable() else "?" for letter in cell) for cell in cells]
 
     if body := [shown(row) for row in rows]:
         headings = ["answer" if key == "label" else key for key in columns if key != "unknown"]
-        print(tabulate(body, headings, disable_numparse=True))
+        say(tabulate(body, headings, disable_numparse=True))
+
+
+def _minutes(seconds: float | None) -> str:
+    if seconds is None:
+        return ""
+    minutes, rest = divmod(round(seconds, 1), 60)
+    return f"{int(minutes)}:{rest:04.1f}"

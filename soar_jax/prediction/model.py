@@ -3,7 +3,7 @@
 import dataclasses
 import itertools
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import numpy as np
@@ -11,20 +11,19 @@ import numpy as np
 from soar_jax.data.canvas import cut_views
 from soar_jax.data.footage import Footage, array_footage, open_whole
 from soar_jax.data.raw import stack
-from soar_jax.data.sampling import View, evaluation_views, span, window_views
+from soar_jax.data.sampling import View, evaluation_views, span, time_at, window_views
+from soar_jax.data.sources import read_videos
 from soar_jax.data.video import UnreadableVideoError, Video
 from soar_jax.errors import SoarError
-from soar_jax.evaluation import rules
 from soar_jax.evaluation.forward import recognition
 from soar_jax.evaluation.inference import infer
-from soar_jax.evaluation.outputs import Outputs
-from soar_jax.prediction.stored import StoredModel, find_model, read_model
+from soar_jax.prediction.stored import StoredModel, read_model
 from soar_jax.settings import evaluation_side
 from soar_jax.storage import Arrays, as_path
 from soar_jax.training.devices import data_mesh
 from soar_jax.training.preprocess import rgb_clips
 
-Input = str | os.PathLike[str] | np.ndarray  # a video file, a folder of frame images, or uint8 RGB [N, H, W, 3]
+Input = str | os.PathLike[str] | np.ndarray | Video  # a file, a folder of frames, uint8 RGB [N, H, W, 3] or a record
 _TOP = 5
 _WINDOWS_AT_ONCE, _TIMELINE_WORKERS = 6, 2  # together they bound a timeline's memory
 
@@ -52,15 +51,15 @@ class Segment:
 
 def load(path: str | os.PathLike[str]) -> "Model":
     """The model of a work directory, or one that `soar export` wrote. No code in that folder is run."""
-    return Model(read_model(find_model(as_path(path))))
+    return Model(read_model(as_path(path)))
 
 
 class Model:
     """Uses the views and the score that its threshold was calibrated with. `fps` is the frame rate of an array."""
 
     def __init__(self, stored: StoredModel) -> None:
-        self.classes: list[str] = stored.classes
-        self.threshold: float = stored.calibration.threshold
+        self.classes: list[str] = stored.judge.classes
+        self.threshold: float = stored.judge.calibration.threshold
         self._stored, self._config = stored, stored.config
         self._network = recognition(stored.recognizer, stored.config, data_mesh())
 
@@ -69,15 +68,22 @@ class Model:
             raise result
         return result
 
-    def predict_all(self, videos: Sequence[Input], fps: float = 25.0) -> Iterator[Prediction | SoarError]:
-        """In order and in batches. A video that cannot be read gives its error in place of a prediction."""
+    def predict_all(self, videos: Iterable[Input] | Input, fps: float = 25.0) -> Iterator[Prediction | SoarError]:
+        """Answers for several videos, in order and in batches. One that cannot be read gives its error instead.
+
+        A single path is a source, such as a folder or a table, and stands for all of its videos.
+        """
+        if isinstance(videos, str | os.PathLike):
+            videos = read_videos(os.fspath(videos))
+        elif isinstance(videos, Video) or (isinstance(videos, np.ndarray) and videos.ndim < 5):
+            videos = [videos]
         for result in infer(self._network, videos, lambda video: self._views(_open(video, fps)), workers=0):
-            yield result if isinstance(result, SoarError) else self._judge(result, 1, self.threshold)[0]
+            yield result if isinstance(result, SoarError) else self._answers(result, 1, are_windows=False)[0]
 
     def timeline(self, video: Input, fps: float = 25.0) -> Iterator[Segment]:
         """Judges a video of any length window by window. The segments cover it without gaps."""
         footage, clip, crops = _open(video, fps), self._config.clip, self._config.test.crops
-        length, times, threshold = span(footage, clip), footage.times(), self._stored.calibration.window_threshold
+        length, threshold = span(footage, clip), self._stored.judge.calibration.window_threshold
         starts, last_start = range(0, footage.frames, length), max(footage.frames - length, 0)
         chunks = [starts[first : first + _WINDOWS_AT_ONCE] for first in range(0, len(starts), _WINDOWS_AT_ONCE)]
 
@@ -88,12 +94,13 @@ class Model:
             for chunk, result in zip(chunks, infer(self._network, chunks, views, _TIMELINE_WORKERS), strict=True):
                 if isinstance(result, UnreadableVideoError):
                     raise result
-                yield from zip(chunk, self._judge(result, len(chunk), threshold), strict=True)
+                yield from zip(chunk, self._answers(result, len(chunk), are_windows=True), strict=True)
 
         for _, run in itertools.groupby(windows(), key=lambda window: window[1].unknown or window[1].label):
             firsts, answers = zip(*run, strict=True)
             labels, counts = np.unique([answer.label for answer in answers], return_counts=True)
-            start, end = times[[firsts[0], min(firsts[-1] + length, footage.frames)]].round(3).tolist()
+            steps = firsts[0], min(firsts[-1] + length, footage.frames)
+            start, end = (round(time_at(step, footage, clip), 3) for step in steps)
             score = float(np.mean([answer.score for answer in answers]))
             yield Segment(start, end, str(labels[counts.argmax()]), answers[0].unknown, score, threshold)
 
@@ -115,22 +122,20 @@ class Model:
     def _views(self, footage: Footage) -> tuple[Footage, list[View]]:
         return footage, evaluation_views(footage, self._config.clip, self._config.test.clips, self._config.test.crops)
 
-    def _judge(self, views: Arrays, count: int, threshold: float) -> list[Prediction]:
+    def _answers(self, views: Arrays, count: int, are_windows: bool) -> list[Prediction]:
         """`views` are those of `count` videos or windows, one after the other."""
-        fusion = self._stored.fusion
-        logits = fusion(views["logits"], views["anchor_features"]) if fusion else views["logits"]
-        outputs = Outputs.unnamed(*(x.reshape(count, -1, x.shape[-1]) for x in (logits, views["view_features"])))
-        scores, evidence = self._stored.scorer(outputs).tolist(), self._stored.evidence
-        ranked = zip(rules.ranking(outputs, evidence)[:, :_TOP], rules.probabilities(outputs, evidence), strict=True)
-        tops = [{self.classes[number]: float(shares[number]) for number in best} for best, shares in ranked]
-        # A score that is not a number must not pass for known.
-        return [
-            Prediction(next(iter(top)), not s <= threshold, s, threshold, top)
-            for top, s in zip(tops, scores, strict=True)
-        ]
+        features = {name: values.reshape(count, -1, *values.shape[1:]) for name, values in views.items()}
+        verdicts, answers = self._stored.judge(features, are_windows), []
+        for row, best in enumerate(verdicts.ranking[:, :_TOP]):
+            top = {self.classes[number]: float(verdicts.probabilities[row, number]) for number in best}
+            score, unknown = float(verdicts.scores[row]), bool(verdicts.unknown[row])
+            answers.append(Prediction(self.classes[best[0]], unknown, score, verdicts.threshold, top))
+        return answers
 
 
 def _open(video: Input, fps: float) -> Footage:
+    if isinstance(video, Video):
+        return open_whole(video)
     if isinstance(video, str | os.PathLike):
         return open_whole(Video(os.fspath(video), os.fspath(video)))
     return array_footage(np.asarray(video), fps)

@@ -15,7 +15,8 @@ from soar_jax.report import figures, gallery
 from soar_jax.report.curves import Trace, detection_figure, scene_figure
 from soar_jax.report.drawing import figure_uri, styled
 from soar_jax.report.html import render
-from soar_jax.report.terminal import HEADINGS
+from soar_jax.report.terminal import cautions, headings_of
+from soar_jax.storage import AnyPath
 from soar_jax.training.logs import read_log
 from soar_jax.workdir import Run, Workdir
 
@@ -25,6 +26,7 @@ _PATH_KEYS = (
     "extension",
     "finetune.baseline",
     "model.weights",
+    "anchor.weights",
     "scenes.weights",
 )  # not for a page that is sent on
 
@@ -37,6 +39,7 @@ class Mistake(NamedTuple):
 
 
 def write_report(
+    path: AnyPath,
     folder: Workdir,
     run: Run,
     metrics: dict[str, Any],
@@ -55,18 +58,19 @@ def write_report(
     with styled():
         render(
             "report.html",
-            folder.report,
+            path,
             title=folder.path.name,
             config=run.config,
             classes=run.classes,
             metrics=metrics,
-            headings=HEADINGS,
+            headings=headings_of(metrics),
+            cautions=cautions(metrics),
             deciding=analysis.deciding,
             calibration=Calibration(**metrics["calibration"]).describe() if "calibration" in metrics else "",
             sets={name: _set_figures(name, analysis) for name in metrics["unknown"]},
             rejected={
-                name: np.mean(analysis.scores["test"][analysis.deciding] > value)
-                for name, value in metrics["thresholds"][analysis.deciding].items()
+                score: {kind: np.mean(analysis.scores["test"][score] > value) for kind, value in thresholds.items()}
+                for score, thresholds in metrics["thresholds"].items()
             },
             confusion=_uri(figures.confusion(counts, run.classes)),
             confusions=_commonest_confusions(counts, run.classes),
@@ -87,9 +91,7 @@ def _set_figures(name: str, analysis: Analysis) -> dict[str, str | None]:
     lines = {score: [Trace(curves, bias.get(score))] for score, curves in analysis.curves[name].items()}
     parent, rows = analysis.unknown_sets[name]
     known, unknown = analysis.scores["test"][analysis.deciding], analysis.scores[parent][analysis.deciding][rows]
-    thresholds = analysis.metrics["thresholds"][analysis.deciding] | (
-        {"calibrated": analysis.threshold} if "rejected" in analysis.metrics else {}
-    )
+    thresholds = analysis.metrics["thresholds"][analysis.deciding]
     return {
         "detection": _uri(detection_figure(lines)),
         "histogram": _uri(figures.histogram(known, unknown, analysis.deciding, thresholds)),

@@ -4,6 +4,7 @@ from typing import Any
 
 from tabulate import tabulate
 
+from soar_jax.data.overlap import overlap_sentences
 from soar_jax.errors import some_of
 from soar_jax.evaluation.calibration import Calibration
 
@@ -14,33 +15,58 @@ HEADINGS = {
     "aupr": "AUPR",
     "aupr_1to5": "AUPR 1:5",
     "oscr": "OSCR",
-    "open_f1": "Open F1",
+    "open_f1_calibrated": "Open F1",
 }
 
 
+def headings_of(metrics: dict[str, Any]) -> dict[str, str]:
+    """Returns the headings of the figures that a run has. Open F1 needs videos that are set apart for a threshold."""
+    return {key: heading for key, heading in HEADINGS.items() if key != "open_f1_calibrated" or "rejected" in metrics}
+
+
+def with_interval(share: float, interval: list[float]) -> str:
+    """Formats a share and its 95% interval."""
+    return f"{share:.1%} (95%: {interval[0]:.1%} to {interval[1]:.1%})"
+
+
+def cautions(metrics: dict[str, Any]) -> list[str]:
+    """Returns a sentence for each reason not to take a run's figures at face value."""
+    sentences = [f"{sentence}. The figures are not those of new videos." for sentence in overlap_sentences(metrics)]
+    if untested := metrics["untested_classes"]:
+        sentences.append(f"The accuracy says nothing of {some_of(untested)}: there is no test video of that class.")
+    if unlearned := metrics["unlearned_classes"]:
+        sentences.append(
+            f"The model names no video of {some_of(unlearned)} rightly, not even those that it trained on."
+        )
+    return sentences + metrics["notes"]
+
+
 def summary(metrics: dict[str, Any]) -> str:
-    counts, lines = metrics["videos"], []
+    """Lays a run's metrics out for a terminal."""
+    counts, lines, headings = metrics["videos"], [], headings_of(metrics)
     for name, kind in (("test", "known"), ("shifted", "shifted")):
         if closed := metrics if name == "test" else metrics.get(name):
-            low, high = closed["accuracy_interval"]
-            lines.append(
-                f"Accuracy {closed['accuracy']:.1%} on {counts[name]} {kind} videos (95%: {low:.1%} to {high:.1%})"
-            )
+            accuracy = with_interval(closed["accuracy"], closed["accuracy_interval"])
+            lines.append(f"Accuracy {accuracy} on {counts[name]} {kind} videos")
+    for name, by_score in metrics["unknown"].items():
+        auroc = with_interval(by_score[metrics["score"]]["auroc"], metrics["intervals"][name]["auroc"])
+        lines.append(f"AUROC {auroc} against {name}")
     tables = {f"{name} ({counts[f'unknown/{name}']} videos)": table for name, table in metrics["unknown"].items()}
     for title, by_score in (tables | ({"Mean of the sets": metrics["mean"]} if "mean" in metrics else {})).items():
         rows = [
-            [score + " *" * (score == metrics["score"]), *(f"{values[key]:.1%}" for key in HEADINGS)]
+            [score + " *" * (score == metrics["score"]), *(f"{values[key]:.1%}" for key in headings)]
             for score, values in by_score.items()
         ]
-        headings = [title, *HEADINGS.values()]
-        lines += ["", tabulate(rows, headings, colalign=["left", *["right"] * len(HEADINGS)])]
+        lines += ["", tabulate(rows, [title, *headings.values()], colalign=["left", *["right"] * len(headings)])]
     if metrics["unknown"]:
         lines.append("* The method's own score. Unknown is the positive class.")
     lines += ["", Calibration(**metrics["calibration"]).describe()]
-    if "rejected" in metrics:
-        shares = [f"{share:.1%} of {name.removeprefix('unknown/')}" for name, share in metrics["rejected"].items()]
-        lines.append(f"It rejects {', '.join(shares)}.")
+    for name, share in metrics.get("rejected", {}).items():
+        rejected = with_interval(share, metrics["rejected_intervals"][name])
+        lines.append(f"It rejects {rejected} of {name.removeprefix('unknown/')}.")
     for name, reasons in metrics["unreadable"].items():
         if reasons:
             lines.append(f"Not counted: {len(reasons)} unreadable video(s) of {name}: {some_of(list(reasons))}")
+    lines += [f"{name}: {sentence}" for name, sentences in metrics["passed_over"].items() for sentence in sentences]
+    lines += [f"Warning: {sentence}" for sentence in cautions(metrics)]
     return "\n".join(lines)

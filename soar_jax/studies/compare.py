@@ -13,15 +13,19 @@ from matplotlib.figure import Figure
 from tabulate import tabulate
 
 from soar_jax.config import flatten
+from soar_jax.data.overlap import overlap_sentences
 from soar_jax.errors import SoarError
+from soar_jax.publishing import claimed, publishing
 from soar_jax.report.curves import Trace, detection_figure, scene_figure
 from soar_jax.report.drawing import figure_uri, styled
 from soar_jax.report.html import render
 from soar_jax.report.terminal import HEADINGS
 from soar_jax.storage import check_format, safe_name, spreadsheet_text
+from soar_jax.terminal import say
 from soar_jax.workdir import METRICS_FORMAT, Workdir
 
 _NOTE = "Mean ± standard deviation over the runs. In percent, but for CKA and KL. Unknown is the positive class."
+_HEADINGS = HEADINGS | {"open_f1": "Open F1, papers' threshold"}
 _NOT_THE_EXPERIMENT = (
     "seed",
     "extension",
@@ -127,23 +131,31 @@ def compare(
         ]
         return "\n\n".join(parts) + "\n"
 
-    folder.mkdir(parents=True, exist_ok=True)
-    markdown = laid_out(
-        "github", "### {}\n\n", lambda text: re.sub(r"([\\`*_<>\[\]|&~$])", r"\\\1", " ".join(text.split()))
-    )
-    (folder / "comparison.md").write_text(f"{markdown}\n{_NOTE}\n", encoding="utf-8")
+    cautions = list(dict.fromkeys(sentence for result in results for sentence in _cautions(result)))
+    footnote = "\n\n".join([_NOTE, *(f"Warning: {sentence}" for sentence in cautions)])
+    markdown = laid_out("github", "### {}\n\n", _markdown_text)
+    markdown += "\n" + "\n".join(map(_markdown_text, footnote.split("\n"))) + "\n"
     latex = laid_out("latex_booktabs", "% {}\n", lambda text: " ".join(text.split()))
-    (folder / "comparison.tex").write_text(latex.replace("±", r"$\pm$").replace("|", r"\textbar{}"), encoding="utf-8")
-    _write_csv(folder / "comparison.csv", values)
-    render(
-        "comparison.html",
-        folder / "comparison.html",
-        title=title,
-        note=_NOTE,
-        tables=cells,
-        plots=_plots(rows, sets, folder, figures or {}),
-    )
-    print(laid_out("simple", "{}\n"), _NOTE, f"Saved {folder / 'comparison'}.html, .md, .tex and .csv", sep="\n")
+    latex = latex.replace("±", r"$\pm$").replace("|", r"\textbar{}")
+    refusal = f"Another process is writing to {folder}. Wait for it, or pass a new --out."
+    with claimed(folder, refusal), publishing(folder) as draft:
+        draft.file(folder / "comparison.md").write_text(markdown, encoding="utf-8", errors="backslashreplace")
+        draft.file(folder / "comparison.tex").write_text(latex, encoding="utf-8", errors="backslashreplace")
+        _write_csv(draft.file(folder / "comparison.csv"), values)
+        plots = _plots(rows, sets, figures or {}, lambda name: draft.file(folder / name))
+        page = draft.file(folder / "comparison.html")
+        render("comparison.html", page, title=title, note=_NOTE, cautions=cautions, tables=cells, plots=plots)
+    say("\n".join([laid_out("simple", "{}\n"), footnote, f"Saved {folder / 'comparison'}.html, .md, .tex and .csv"]))
+
+
+def _cautions(result: Result) -> list[str]:
+    if "overlap" not in result.metrics:
+        return ["Some runs were not checked for videos that they also trained on. `soar evaluate` does that."]
+    return overlap_sentences(result.metrics) + result.metrics["notes"]
+
+
+def _markdown_text(text: str) -> str:
+    return re.sub(r"([\\`*_<>\[\]|&~$])", r"\\\1", " ".join(text.split()))
 
 
 def _check_same_videos(results: list[Result]) -> None:
@@ -176,9 +188,9 @@ def _tables(results: list[Result], sets: list[str]) -> dict[str, Table]:
     known |= {"Shifted top-1": column("shifted", "accuracy"), "Shifted top-5": column("shifted", "top5")}
     tables = {"Known videos": known | {"CKA": column("cka", "test", scale=1, decimals=2)}}
     if len(sets) > 1 and all(list(result.metrics["unknown"]) == sets for result in results):
-        tables["Mean of the unknown sets"] = {heading: column("mean", "*", key) for key, heading in HEADINGS.items()}
+        tables["Mean of the unknown sets"] = {heading: column("mean", "*", key) for key, heading in _HEADINGS.items()}
     for name in sets:
-        tables[f"Against {name}"] = {heading: column("unknown", name, "*", key) for key, heading in HEADINGS.items()}
+        tables[f"Against {name}"] = {heading: column("unknown", name, "*", key) for key, heading in _HEADINGS.items()}
         tables[f"Against {name}"]["Sym. KL"] = column("separation", name, "*", scale=1, decimals=2)
         bias = tables[f"Scene bias against {name}"] = {
             "Conflict AUROC": column("scene_bias", name, "*", "conflict_auroc")
@@ -213,7 +225,7 @@ def _write_csv(path: Path, values: dict[tuple[str, str, str], list[float]]) -> N
 
 
 def _plots(
-    rows: dict[str, list[Result]], sets: list[str], folder: Path, further: dict[str, tuple[str, Figure]]
+    rows: dict[str, list[Result]], sets: list[str], further: dict[str, tuple[str, Figure]], place: Callable[[str], Path]
 ) -> dict[str, str]:
     """Saves each as a PDF, and returns them as data addresses by heading."""
     figures: dict[str, tuple[str, Figure | None]] = dict(further)
@@ -227,5 +239,5 @@ def _plots(
             figures[f"scene_bias_{name}"] = f"Scene bias against {name}", scene_figure(lines)
         for file, (_, figure) in figures.items():
             if figure:
-                figure.savefig(folder / f"{safe_name(file)}.pdf")
+                figure.savefig(place(f"{safe_name(file)}.pdf"))
         return {heading: figure_uri(figure) for heading, figure in figures.values() if figure}

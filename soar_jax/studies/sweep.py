@@ -15,6 +15,7 @@ from soar_jax.storage import safe_name
 from soar_jax.studies.compare import compare, read_result
 from soar_jax.studies.definitions import STUDIES, Row
 from soar_jax.studies.exposure import exposure_figures
+from soar_jax.terminal import say
 from soar_jax.training.finetuning import baseline_config
 from soar_jax.training.train import train_and_evaluate
 from soar_jax.training.validation import validate
@@ -47,10 +48,10 @@ def sweep(study: str, config: ConfigDict, seeds: int, folder: Path) -> None:
         inputs.list_videos(variant, ["outliers"])  # so that a missing data set stops the study before it starts
 
     for number, (workdir, variant) in enumerate(runs.items(), 1):
-        print(f"\nRun {number} of {len(runs)}: {workdir}")
+        say(f"\nRun {number} of {len(runs)}: {workdir}")
         train_and_evaluate(variant, workdir)
         jax.clear_caches()
-    print()
+    say()
     results = {name: [read_result(path, rows[name].score) for path in paths] for name, paths in members.items()}
     figures = exposure_figures(results, {name: runs[paths[0]] for name, paths in members.items()})
     compare(results, folder / "studies" / safe_name(study), study, figures)

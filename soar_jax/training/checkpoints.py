@@ -6,7 +6,8 @@ The state is replicated, so the leader saves its copy alone, as plain arrays, an
 import contextlib
 import hashlib
 import json
-import sys
+import re
+import uuid
 from collections.abc import Iterator
 from typing import Any
 
@@ -19,11 +20,20 @@ from flax import nnx
 from soar_jax.errors import SoarError
 from soar_jax.models.pretrained import VariablePath
 from soar_jax.storage import AnyPath, fingerprint, remove_tree
+from soar_jax.terminal import warn
 from soar_jax.training.step import TrainState
 
 Variables = dict[VariablePath, np.ndarray]
 _KEPT = 2
 _DIGESTS, _OPTIMIZER = "digests", "optimizer"
+
+
+# TensorStore starts its messages with a status. These blame the system, not the content.
+_PASSING_STATUS = re.compile(r"\b(UNAVAILABLE|RESOURCE_EXHAUSTED|PERMISSION_DENIED|DEADLINE_EXCEEDED|UNAUTHENTICATED):")
+
+
+class DamagedCheckpointError(SoarError):
+    """A checkpoint's files do not hold what was saved."""
 
 
 def saved_steps(folder: AnyPath) -> list[int]:
@@ -37,22 +47,32 @@ def latest_step(folder: AnyPath) -> int | None:
 
 
 def newest_sound_step(folder: AnyPath) -> int:
-    """0 if there is none. Damaged checkpoints are dropped, but only once an earlier one has been read in full."""
-    faults, sound = [], 0
+    """Returns the newest step that reads in full, or 0 if none is saved. Damaged ones after it are set aside."""
+    damaged: dict[int, DamagedCheckpointError] = {}
+    sound = 0
     for step in reversed(saved_steps(folder)):
-        try:
-            read(folder, step)
+        if (fault := _damage(folder, step) and _damage(folder, step)) is None:  # once may be a passing fault
             sound = step
             break
-        except SoarError as error:
-            faults.append(str(error))
-    if faults and not sound:
-        raise SoarError(f"{faults[0]} There is no sound one before it. Restore it, or use a new --workdir.")
-    for fault in faults:
-        print(f"{fault} Going back to step {sound}.", file=sys.stderr)
-    for newer in [path for path in folder.glob("*") if path.name.isdigit() and int(path.name) > sound]:
-        remove_tree(newer)
+        damaged[step] = fault
+    if damaged and not sound:
+        raise SoarError(f"{damaged[max(damaged)]} There is no sound one before it. Restore it, or use a new --workdir.")
+    for step, fault in damaged.items():
+        aside = folder.parent / "damaged" / f"{step}-{uuid.uuid4().hex[:8]}"
+        aside.parent.mkdir(parents=True, exist_ok=True)
+        (folder / str(step)).rename(aside)
+        warn(f"{fault} It is now in {aside}. Going back to step {sound}.")
+    for empty in [path for path in folder.glob("*") if path.name.isdigit() and not any(path.iterdir())]:
+        remove_tree(empty)  # Orbax would take it for the latest step
     return sound
+
+
+def _damage(folder: AnyPath, step: int) -> DamagedCheckpointError | None:
+    try:
+        read(folder, step)
+    except DamagedCheckpointError as error:
+        return error
+    return None
 
 
 class CheckpointWriter(contextlib.AbstractContextManager):
@@ -146,10 +166,21 @@ def _digest(values: Variables) -> str:
 
 @contextlib.contextmanager
 def _reporting_damage(path: AnyPath) -> Iterator[None]:
+    """Tells a checkpoint that is damaged from one that the system cannot read just now."""
     try:
         yield
-    except Exception as error:
-        raise SoarError(f"Cannot read the checkpoint {path} ({_cause(error)}).") from error
+    except Exception as error:  # TensorStore's failures arrive as ValueError, or as plain Exception
+        message = f"Cannot read the checkpoint {path} ({_cause(error)})."
+        if _is_passing(error):
+            raise SoarError(f"{message} Nothing was changed. Run the same command again.") from error
+        raise DamagedCheckpointError(message) from error
+
+
+def _is_passing(error: BaseException | None) -> bool:
+    if error is None or isinstance(error, FileNotFoundError):
+        return False
+    is_systems = isinstance(error, OSError | MemoryError) or _PASSING_STATUS.search(str(error)) is not None
+    return is_systems or _is_passing(error.__cause__)
 
 
 def _cause(error: BaseException) -> str:

@@ -1,14 +1,13 @@
 """Fine-tuning with outliers starts from a baseline: a finished run, which is only read."""
 
 import copy
-import math
 
 from ml_collections import ConfigDict
 
 from soar_jax.config import default_config, differences
 from soar_jax.data.verification import VideoSet
 from soar_jax.errors import SoarError, some_of
-from soar_jax.settings import SETTINGS, epochs
+from soar_jax.settings import SETTINGS
 from soar_jax.training import checkpoints
 from soar_jax.workdir import RESUMABLE_KEYS, Workdir
 
@@ -33,11 +32,11 @@ def check_baseline(baseline: Workdir, folder: Workdir, config: ConfigDict, train
         raise SoarError(f"Fine-tuning leaves {baseline.path} untouched. Pass a --workdir outside it.")
     run = baseline.read()
     ignored = (*RESUMABLE_KEYS, *_OWN_KEYS, "seed", "train.microbatch_size")
-    if changes := differences(run.config, config, ignored) or baseline.changed_videos("train", train):
+    videos = baseline.changed_videos("train", train)
+    if changes := differences(run.config, config, ignored) or videos.faults + videos.added:
         listing = some_of(changes, "\n  ", limit=10)
         raise SoarError(f"The baseline {baseline.path} is another experiment:\n  {listing}\nUndo that to fine-tune it.")
-    trained = len(train.videos) - sum(map(len, run.held_out.values()))
-    last = epochs(run.config) * math.ceil(trained / run.config.train.batch_size)
+    last = baseline.last_step(run)
     if (step := checkpoints.latest_step(baseline.checkpoints) or 0) < last:
         raise SoarError(f"The baseline {baseline.path} is at step {step} of {last}. Let its training finish first.")
     return checkpoints.digests(baseline.checkpoints, step)["recognizer"]

@@ -11,6 +11,7 @@ from tensorboardX import SummaryWriter
 from tqdm import tqdm
 
 from soar_jax.storage import AnyPath, is_remote, replacing
+from soar_jax.terminal import say
 from soar_jax.workdir import Workdir
 
 _SECONDS_BETWEEN_LINES = 30
@@ -69,7 +70,7 @@ class TrainingLog(contextlib.AbstractContextManager):
         steps, seconds = step - self._printed[0], now - self._printed[1]
         if self._bar.disable and (seconds > _SECONDS_BETWEEN_LINES or step == self._last_step):
             left = tqdm.format_interval((self._last_step - step) * seconds / steps)
-            print(f"step {step}/{self._last_step}, {left} left, {status(steps, seconds, self._waited)}")
+            say(f"step {step}/{self._last_step}, {left} left, {status(steps, seconds, self._waited)}")
             self._printed, self._waited = (step, now), 0.0
 
     def upload(self) -> None:

@@ -10,6 +10,7 @@ import jax
 from soar_jax import hosts
 from soar_jax.errors import SoarError
 from soar_jax.stopping import deferred_signals
+from soar_jax.terminal import say
 from soar_jax.training.objective import Metrics
 from soar_jax.training.step import Batch, Learner, TrainState
 
@@ -44,7 +45,7 @@ def run_steps(
                 saved_at = time.monotonic()
             if signal:
                 signals.insert(0, signal)
-                print(f"Stopping at step {step}")
+                say(f"Stopping at step {step}")
                 break
 
 

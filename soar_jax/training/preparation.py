@@ -1,5 +1,6 @@
 """Reads and checks all that a run needs, before it writes anything or starts any long work."""
 
+import copy
 import dataclasses
 import math
 
@@ -10,17 +11,19 @@ from soar_jax import hosts
 from soar_jax.data import inputs
 from soar_jax.data.classes import class_names
 from soar_jax.data.holdout import choose_held_out, divide
+from soar_jax.data.overlap import Roster
 from soar_jax.data.verification import VideoSet
 from soar_jax.models.backbones import BACKBONES
 from soar_jax.models.pretrained import translate, translate_dinov2
 from soar_jax.models.recognizer import Recognizer
 from soar_jax.settings import is_finetuning
+from soar_jax.terminal import warn
 from soar_jax.training import checkpoints
 from soar_jax.training.finetuning import check_baseline
 from soar_jax.training.methods import method_of, uses_scenes
 from soar_jax.training.scenes import SceneNetwork, given_scenes, scene_network
 from soar_jax.weights import Weights, read_weights
-from soar_jax.workdir import Run, Workdir
+from soar_jax.workdir import CALIBRATION_KEYS, Run, Workdir
 
 
 @dataclasses.dataclass(frozen=True)
@@ -41,14 +44,21 @@ class Inputs:
         return math.ceil(len(self.parts["train"].videos) / self.run.config.train.batch_size)
 
 
+def is_started(folder: Workdir) -> bool:
+    """Tells whether the folder holds work that another experiment must not replace."""
+    return folder.has_results() or (folder.record.exists() and bool(checkpoints.latest_step(folder.checkpoints)))
+
+
 def read_inputs(config: ConfigDict, folder: Workdir) -> Inputs:
     """`config` is valid, and its sources are absolute."""
     baseline = Workdir(config.finetune.baseline) if is_finetuning(config) and config.finetune.baseline else None
-    started = hosts.on_leader(lambda: folder.record.exists() and bool(checkpoints.latest_step(folder.checkpoints)))
-    if started:
+    requested = {key: config[key] for key in CALIBRATION_KEYS}
+    if started := hosts.on_leader(lambda: is_started(folder)):
         folder.check_settings(config)
+        config = copy.deepcopy(config)
+        folder.keep_calibration(config)
     listed = inputs.list_videos(config)
-    classes = class_names(listed["train"])
+    classes = class_names(listed["train"].videos)
     inputs.check_classes(listed, classes)
 
     keys = [] if baseline else ["model.weights", *["anchor.weights"] * method_of(config).anchored]
@@ -59,9 +69,13 @@ def read_inputs(config: ConfigDict, folder: Workdir) -> Inputs:
     if network and uses_scenes(config):
         digests["scenes.weights"] = network.identity
     elif uses_scenes(config):
-        given_scenes(listed["train"])
+        given_scenes(listed["train"].videos)
 
     tested = inputs.verify_sets(listed, config, folder.examined())
+    overlaps = inputs.overlaps_of({name: Roster.of(videos) for name, videos in tested.items()})
+    inputs.check_overlaps(overlaps)
+    for overlap in overlaps:
+        warn("\n".join(f"Warning: {sentence}" for sentence in overlap.describe()))
     sources = {name: tested.pop(name) for name in list(tested) if name.startswith(("train", "outliers"))}
     digests |= {f"data.{name}": videos.listing for name, videos in sources.items()}
     if baseline:
@@ -71,7 +85,9 @@ def read_inputs(config: ConfigDict, folder: Workdir) -> Inputs:
     held_out = earlier.held_out if earlier else choose_held_out(sources["train"], _shares(config))
     parts = divide(sources["train"], held_out)
     fingerprints = earlier.parts if earlier else {name: videos.fingerprint for name, videos in parts.items()}
-    return Inputs(Run(config, classes, digests, held_out, fingerprints), sources, parts, tested, weights, network)
+    passed_over = {name: list(videos.passed_over) for name, videos in sources.items()}
+    run = Run(config, classes, digests, held_out, fingerprints, requested, passed_over)
+    return Inputs(run, sources, parts, tested, weights, network)
 
 
 def pretrained_values(weights: dict[str, Weights], config: ConfigDict) -> checkpoints.Variables:

@@ -18,15 +18,17 @@ from soar_jax.data.inputs import make_sources_absolute
 from soar_jax.data.loader import known_batches, outlier_batches
 from soar_jax.errors import SoarError
 from soar_jax.evaluation.evaluate import evaluate_sets
-from soar_jax.prediction.stored import withdraw_model
+from soar_jax.evaluation.training_videos import TrainingVideos
+from soar_jax.publishing import publishing
 from soar_jax.settings import epochs, is_finetuning
 from soar_jax.storage import write_json
+from soar_jax.terminal import say
 from soar_jax.training import checkpoints, devices
 from soar_jax.training.finetuning import baseline_config, starting_values
 from soar_jax.training.logs import TrainingLog
 from soar_jax.training.loop import run_steps
 from soar_jax.training.methods import architecture, uses_scenes
-from soar_jax.training.preparation import Inputs, pretrained_values, read_inputs
+from soar_jax.training.preparation import Inputs, is_started, pretrained_values, read_inputs
 from soar_jax.training.scenes import given_scenes
 from soar_jax.training.step import Batch, Learner, TrainState
 from soar_jax.training.validation import validate
@@ -37,7 +39,8 @@ from soar_jax.workdir import Workdir
 def train_and_evaluate(config: ConfigDict, workdir: str | Path) -> dict[str, Any] | None:
     """Trains, or resumes, in `workdir`. Returns the content of metrics.json, or None without test videos."""
     with trained(config, workdir) as (inputs, folder):
-        return evaluate_sets(inputs.run, lambda: inputs.parts, inputs.tested, inputs.network, folder, deploy=True)
+        known = TrainingVideos(inputs.run, folder, inputs.parts)
+        return evaluate_sets(inputs.run, known, inputs.tested, inputs.network, folder, deploy=True)
 
 
 @contextlib.contextmanager
@@ -53,7 +56,7 @@ def trained(config: ConfigDict, workdir: str | Path) -> Iterator[tuple[Inputs, W
     inputs = read_inputs(config, folder)
     with folder.claim():
         first = hosts.on_leader(lambda: _start_or_resume(inputs, folder))
-        print(f"Work directory: {folder.path}")
+        say(f"Work directory: {folder.path}")
         _train(inputs, first, folder)
         yield inputs, folder
 
@@ -75,7 +78,7 @@ def prepare(config: ConfigDict, workdir: str | Path) -> None:
                 identity = videos.fingerprint if name in inputs.tested else inputs.run.parts[name]
                 if name != "calibration":
                     inputs.network.save_features(name, identity, lambda videos=videos: videos)  # type: ignore[misc]
-    print(f"Prepared {folder.path}. Train there with the same config.")
+    say(f"Prepared {folder.path}. Train there with the same config.")
     return None
 
 
@@ -92,7 +95,7 @@ def _checked(config: ConfigDict, workdir: str | Path) -> tuple[ConfigDict, Workd
 def _start_or_resume(inputs: Inputs, folder: Workdir) -> int:
     """Returns the number of steps that are done."""
     run = inputs.run
-    if checkpoints.latest_step(folder.checkpoints):
+    if is_started(folder):
         folder.check_settings(run.config)
         folder.check_inputs(run, inputs.sources)
     step = checkpoints.newest_sound_step(folder.checkpoints)
@@ -101,9 +104,10 @@ def _start_or_resume(inputs: Inputs, folder: Workdir) -> int:
         raise SoarError(
             f"This run has done {done} epochs already. Raise config.{section}.epochs, or pass a new --workdir."
         )
-    folder.write(run)
-    if not step:
-        folder.start(inputs.sources, inputs.tested)
+    with publishing(folder.path) as draft:
+        folder.write(run, draft)
+        if not step:
+            folder.start(inputs.sources, inputs.tested, draft)
     return step
 
 
@@ -121,11 +125,11 @@ def _train(inputs: Inputs, first: int, folder: Workdir) -> None:
     config, classes, mesh = inputs.run.config, inputs.run.classes, devices.data_mesh()
     last = epochs(config) * inputs.steps_per_epoch
     if first:
-        print(f"Resuming from step {first}")
+        say(f"Resuming from step {first}")
     if first == last:
         return
     scenes = _scene_labels(inputs, folder)
-    print(
+    say(
         f"{'Fine-tuning' if is_finetuning(config) else 'Training'} {config.method} ({config.model.backbone}) on "
         f"{len(inputs.parts['train'].videos)} videos of {len(classes)} classes, on {mesh.size} "
         f"{jax.default_backend()} device(s) in {devices.compute_dtype(config)}"
@@ -134,10 +138,6 @@ def _train(inputs: Inputs, first: int, folder: Workdir) -> None:
     learner = Learner(config, shape, inputs.steps_per_epoch, mesh)
     with contextlib.ExitStack() as running:
         if hosts.is_leader():
-            # They describe weights that are about to be replaced.
-            for result in (folder.metrics, folder.report):
-                result.unlink(missing_ok=True)
-            withdraw_model(folder.model)
             writer = running.enter_context(checkpoints.CheckpointWriter(folder.checkpoints))
             log = running.enter_context(TrainingLog(folder, first, last, config.train.batch_size, config.train.profile))
 
@@ -154,7 +154,7 @@ def _train(inputs: Inputs, first: int, folder: Workdir) -> None:
         run_steps(learner, state, batches, steps, inputs.steps_per_epoch, seconds, save, write)
     hosts.gather(None)  # the last checkpoint is whole before any host reads it
     if folder.unreadable.exists():
-        print(f"Unreadable training videos were replaced by others; see {folder.unreadable}")
+        say(f"Unreadable training videos were replaced by others; see {folder.unreadable}")
 
 
 def _first_state(inputs: Inputs, learner: Learner, step: int, folder: Workdir) -> TrainState:
