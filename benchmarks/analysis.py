@@ -10,12 +10,12 @@ from pathlib import Path
 
 import numpy as np
 
-from soar_jax.evaluation.analysis import analyse
-from soar_jax.evaluation.embedding import to_outputs
-from soar_jax.evaluation.openness import open_macro_f1
-from soar_jax.evaluation.scores import SCORES, Reference
-from soar_jax.memory import restart_with_tuned_allocator
-from soar_jax.storage import Arrays, save_arrays
+from soar_jax.experiment.trained_run import to_outputs
+from soar_jax.runtime.memory import restart_with_tuned_allocator
+from soar_jax.runtime.storage import Arrays, save_arrays
+from soar_jax.scoring.analysis import analyse
+from soar_jax.scoring.openness import open_macro_f1
+from soar_jax.scoring.scores import SCORES, Reference
 
 SETS = {"train": (9537, 101), "test": (3783, 101), "unknown/mit": (30_500, 305)}  # videos and classes
 FEATURES = 2048

@@ -20,8 +20,8 @@ from long_video import repeat_video
 from soar_jax import read_frames
 from soar_jax.config import default_config
 from soar_jax.data.loader import known_batches
-from soar_jax.data.sources import read_source
-from soar_jax.data.verification import verify
+from soar_jax.data.video_sets import verify
+from soar_jax.sources.listing import read_source
 
 LISTED_VIDEOS, EPOCH_VIDEOS, HOUR = 2_500_000, 40_000, 3600 * 25
 

@@ -11,7 +11,7 @@ import numpy as np
 import scipy.stats
 from tabulate import tabulate
 
-from soar_jax.evaluation.intervals import accuracy_interval, auroc_interval
+from soar_jax.scoring.intervals import accuracy_interval, auroc_interval
 
 SIZES = [(videos, groups) for videos in (4, 10, 30, 200) for groups in (1, 2, 3, 5, 10, 20) if groups <= videos]
 TRUTHS = (0.5, 0.8, 0.97)

@@ -14,15 +14,15 @@ import numpy as np
 from flax import nnx
 from timing import CLASSES, SCENES, Case, Result, read_case, serve
 
-from soar_jax.data.colour import Colours, colour_matrix
+from soar_jax.config.settings import SETTINGS
+from soar_jax.data.preprocess import preprocess
 from soar_jax.data.raw import RawClip, canvas_side
-from soar_jax.evaluation.forward import recognition
-from soar_jax.memory import restart_with_tuned_allocator
+from soar_jax.inference.compiled import recognition
 from soar_jax.models.recognizer import Soar
-from soar_jax.settings import SETTINGS
+from soar_jax.runtime.memory import restart_with_tuned_allocator
 from soar_jax.training.methods import architecture, uses_scenes
-from soar_jax.training.preprocess import preprocess
 from soar_jax.training.step import Batch, Learner
+from soar_jax.video.colour import Colours, colour_matrix
 
 
 def make_config(case: Case) -> Any:

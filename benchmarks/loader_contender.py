@@ -11,10 +11,10 @@ from timing import Case, read_case, serve
 from soar_jax.config import default_config
 from soar_jax.data.loader import known_batches
 from soar_jax.data.packing import pack
-from soar_jax.data.sources import read_source
-from soar_jax.data.verification import verify
-from soar_jax.memory import restart_with_tuned_allocator
-from soar_jax.training.preprocess import MEAN, STD
+from soar_jax.data.preprocess import MEAN, STD
+from soar_jax.data.video_sets import verify
+from soar_jax.runtime.memory import restart_with_tuned_allocator
+from soar_jax.sources.listing import read_source
 
 
 def ours(case: Case) -> Callable[[], float]:

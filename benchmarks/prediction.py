@@ -14,9 +14,9 @@ import numpy as np
 from long_video import repeat_video
 from scipy import ndimage
 
-from soar_jax.data.transcoding import write_mp4
-from soar_jax.evaluation.calibration import conformal_threshold
-from soar_jax.prediction.stored import read_model
+from soar_jax.inference.stored import read_model
+from soar_jax.scoring.threshold import conformal_threshold
+from soar_jax.video.transcoding import write_mp4
 
 _RATE, _SPLITS = 25, 1000
 

@@ -18,21 +18,21 @@ from tabulate import tabulate
 
 from soar_jax import detection_metrics
 from soar_jax.config import load_config
-from soar_jax.data.classes import class_numbers
-from soar_jax.data.sources import read_source
-from soar_jax.data.verification import verify
-from soar_jax.evaluation import rules
-from soar_jax.evaluation.embedding import Embedder, to_outputs
-from soar_jax.evaluation.evaluate import reference_of
-from soar_jax.evaluation.fusion import STREAM_WEIGHTS, balance_gains, fit_fusion
-from soar_jax.evaluation.outputs import Outputs
-from soar_jax.evaluation.rules import Scorer
-from soar_jax.evaluation.scores import SCORES, fit_score
-from soar_jax.memory import restart_with_tuned_allocator
-from soar_jax.storage import Arrays, cache_dir
-from soar_jax.training.devices import keep_compilations
+from soar_jax.data.video_sets import verify
+from soar_jax.experiment.evaluate import reference_of
+from soar_jax.experiment.train import trained
+from soar_jax.experiment.trained_run import Embedder, to_outputs
+from soar_jax.runtime.devices import keep_compilations
+from soar_jax.runtime.memory import restart_with_tuned_allocator
+from soar_jax.runtime.storage import Arrays, cache_dir
+from soar_jax.scoring import rules
+from soar_jax.scoring.anchored import STREAM_WEIGHTS, balance_gains, fit_fusion
+from soar_jax.scoring.outputs import Outputs
+from soar_jax.scoring.rules import Scorer
+from soar_jax.scoring.scores import SCORES, fit_score
+from soar_jax.sources.classes import class_numbers
+from soar_jax.sources.listing import read_source
 from soar_jax.training.methods import METHODS
-from soar_jax.training.train import trained
 
 _CHOSEN_ON = ("JugglingBalls", "Swing")
 _LAST_TEST_GROUP = 7  # of UCF101's split 1

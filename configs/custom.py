@@ -9,7 +9,7 @@ Without a variant it trains an I3D-R50 and wants an accelerator. `small` suits a
 from ml_collections import ConfigDict
 
 from soar_jax.config import default_config
-from soar_jax.errors import SoarError
+from soar_jax.runtime.errors import SoarError
 
 
 def get_config(variant: str = "") -> ConfigDict:

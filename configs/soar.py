@@ -8,7 +8,7 @@ It has not been run at full size here. docs/method.md lists where the paper and 
 from ml_collections import ConfigDict
 
 from soar_jax.config import PLACES365, default_config
-from soar_jax.errors import SoarError
+from soar_jax.runtime.errors import SoarError
 
 _MMACTION = "https://download.openmmlab.com/mmaction/recognition/"
 KINETICS_WEIGHTS = {

@@ -8,9 +8,9 @@ import sys
 import jax
 from jaxlib import _jax
 
-from soar_jax import hosts
 from soar_jax.cli import main
-from soar_jax.evaluation import evaluate
+from soar_jax.experiment import evaluate
+from soar_jax.runtime import hosts
 from soar_jax.training import loop
 
 

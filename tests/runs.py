@@ -96,7 +96,7 @@ def skip_report(path, *_):
 @pytest.fixture
 def no_more_reports(monkeypatch):
     """They are slow. `finished` has one, since fixtures of the session come first."""
-    monkeypatch.setattr("soar_jax.evaluation.evaluate.write_report", skip_report)
+    monkeypatch.setattr("soar_jax.experiment.evaluate.write_report", skip_report)
 
 
 def answer(workdir, data):

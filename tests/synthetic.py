@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from soar_jax.evaluation.outputs import Outputs
-from soar_jax.evaluation.scores import Reference
+from soar_jax.scoring.outputs import Outputs
+from soar_jax.scoring.scores import Reference
 
 
 def make_sets(classes, features=20, per_class=30, views=2, evidence="exp", seed=0):

@@ -16,11 +16,11 @@ from sklearn.utils.class_weight import compute_sample_weight
 from torch.nn import functional as F
 
 import soar_jax
-from soar_jax.evaluation import fusion
-from soar_jax.evaluation.judge import logits_of
-from soar_jax.models import dinov2
-from soar_jax.models.anchor import Anchor
-from soar_jax.models.pretrained import assign, translate_dinov2
+from soar_jax.models.backbones.resnet_weights import assign, translate_dinov2
+from soar_jax.models.encoders import dinov2
+from soar_jax.models.encoders.anchor import Anchor
+from soar_jax.scoring import anchored as fusion
+from soar_jax.scoring.judge import logits_of
 
 
 @pytest.fixture(scope="module")

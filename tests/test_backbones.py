@@ -16,7 +16,7 @@ from soar_jax.models import BACKBONES
 from soar_jax.models.recognizer import Soar
 from soar_jax.training.methods import METHODS, architecture
 from soar_jax.training.objective import objective
-from soar_jax.weights import read_weights
+from soar_jax.weights.reading import read_weights
 
 NAMES = ("r3d_50", "tsm_r50", "slowfast_r50", "tpn_r50")
 

@@ -15,13 +15,13 @@ from runs import settings_for, train, weights
 from torch_reference import ImageResNet
 
 import soar_jax
-from soar_jax import locking
 from soar_jax.data import verification
-from soar_jax.storage import as_path
-from soar_jax.training import scenes
+from soar_jax.experiment import scenes
+from soar_jax.experiment.preparation import read_inputs
+from soar_jax.experiment.workdir import Workdir
+from soar_jax.runtime import locking
+from soar_jax.runtime.storage import as_path
 from soar_jax.training.logs import read_log
-from soar_jax.training.preparation import read_inputs
-from soar_jax.workdir import Workdir
 
 
 class Bucket(MemoryFileSystem):

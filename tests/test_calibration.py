@@ -13,9 +13,9 @@ from videos import write_classes
 import soar_jax
 from soar_jax.config import default_config
 from soar_jax.data.holdout import choose_held_out, divide, with_groups
-from soar_jax.data.verification import Faults, VideoSet
-from soar_jax.data.video import Video
-from soar_jax.evaluation.calibration import conformal_threshold
+from soar_jax.data.video_sets import Faults, VideoSet
+from soar_jax.scoring.threshold import conformal_threshold
+from soar_jax.video.media import Video
 
 SHARES = {"calibration": 0.2, "test": 0.1}
 

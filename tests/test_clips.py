@@ -11,21 +11,22 @@ from hypothesis import strategies as st
 from torch.nn import functional as F
 from videos import footage, mean_error, video_set, waves, write_classes, write_video
 
-from soar_jax import hosts, read_frames
+from soar_jax import read_frames
 from soar_jax.config import default_config, load_config
+from soar_jax.data import preprocess
 from soar_jax.data.canvas import cut_views
-from soar_jax.data.clock import Clock
-from soar_jax.data.colour import Jitter
-from soar_jax.data.footage import Footage, open_footage
 from soar_jax.data.loader import known_batches, outlier_batches
-from soar_jax.data.pictures import Geometry
+from soar_jax.data.preprocess import MEAN, STD, preprocess, rgb_clips
 from soar_jax.data.raw import stack
-from soar_jax.data.sampling import evaluation_views, scene_view, training_view
-from soar_jax.data.sources import read_source
-from soar_jax.data.video import UnreadableVideoError
-from soar_jax.evaluation.inference import infer
-from soar_jax.training import preprocess as preprocessing
-from soar_jax.training.preprocess import MEAN, STD, preprocess, rgb_clips
+from soar_jax.data.views import evaluation_views, scene_view, training_view
+from soar_jax.inference.batching import infer
+from soar_jax.runtime import hosts
+from soar_jax.sources.listing import read_source
+from soar_jax.video.clock import Clock
+from soar_jax.video.colour import Jitter
+from soar_jax.video.footage import Footage, open_footage
+from soar_jax.video.media import UnreadableVideoError
+from soar_jax.video.pictures import Geometry
 
 
 def ucf_like(frames):

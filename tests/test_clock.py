@@ -11,9 +11,9 @@ from videos import footage, mean_error, waves, write_video
 
 import soar_jax
 from soar_jax.config import load_config
-from soar_jax.data.footage import open_footage, rgb_frames
-from soar_jax.data.sampling import evaluation_views
-from soar_jax.data.sources import read_source
+from soar_jax.data.views import evaluation_views
+from soar_jax.sources.listing import read_source
+from soar_jax.video.footage import open_footage, rgb_frames
 
 UNEVEN = np.r_[np.arange(64) / 50, 1.28 + np.arange(16) / 12.5]  # a phone that slows down in the dark
 
@@ -62,7 +62,7 @@ def test_real_recordings_with_a_pause_and_a_restart(shared, finished):
 
 @given(st.lists(st.sampled_from([0.02, 0.04, 0.1, 30]), min_size=1, max_size=40))
 def test_any_clock_chooses_frames_in_order_and_reports_their_own_times(gaps):
-    from soar_jax.data.clock import Clock
+    from soar_jax.video.clock import Clock
 
     clock = Clock.from_times(times := np.r_[0, np.cumsum(gaps)])
     frames = clock.frames_at(np.arange(clock.frames))

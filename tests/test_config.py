@@ -8,10 +8,10 @@ import torch
 
 from soar_jax import SoarError
 from soar_jax.config import default_config, flatten, from_flat, load_config, override
+from soar_jax.experiment.conflicts import validate
 from soar_jax.losses.evidential import EVIDENCE
 from soar_jax.models.backbones import BACKBONES
 from soar_jax.training.optimizer import learning_rate, make_optimizer
-from soar_jax.training.validation import validate
 
 
 @pytest.mark.parametrize(

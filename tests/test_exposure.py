@@ -11,7 +11,7 @@ from videos import footage, waves, write_video
 
 from soar_jax import read_frames
 from soar_jax.config import load_config
-from soar_jax.data import demo
+from soar_jax.sources import demo
 from soar_jax.studies.definitions import STUDIES
 from soar_jax.studies.sweep import _configured, _run_name
 

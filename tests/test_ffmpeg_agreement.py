@@ -9,7 +9,7 @@ import pytest
 from videos import footage, mean_error
 
 from soar_jax import read_frames
-from soar_jax.data import decoding, index
+from soar_jax.video import decoding, index
 
 pytestmark = pytest.mark.skipif(shutil.which("ffmpeg") is None, reason="the ffmpeg program is not installed")
 

@@ -13,11 +13,12 @@ from synthetic import make_sets
 from videos import waves, write_classes, write_video
 
 import soar_jax
-from soar_jax.evaluation import fusion, scene_bias
-from soar_jax.evaluation.analysis import analyse
-from soar_jax.evaluation.calibration import Calibration
-from soar_jax.evaluation.outputs import Outputs
-from soar_jax.evaluation.scores import SCORES
+from soar_jax.scoring import anchored as fusion
+from soar_jax.scoring import scene_bias
+from soar_jax.scoring.analysis import analyse
+from soar_jax.scoring.outputs import Outputs
+from soar_jax.scoring.scores import SCORES
+from soar_jax.scoring.threshold import Calibration
 
 
 def overlaps(run):

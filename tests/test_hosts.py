@@ -16,7 +16,7 @@ from commands import soar
 from runs import logged, metrics_of, settings_for, weights
 from videos import damage_middle
 
-from soar_jax.stopping import FAILURE_MARK
+from soar_jax.runtime.stopping import FAILURE_MARK
 from soar_jax.training.checkpoints import latest_step
 
 

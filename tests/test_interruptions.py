@@ -15,8 +15,8 @@ import pytest
 from commands import soar
 from runs import answer, settings_for
 
-from soar_jax.prediction import export, stored
-from soar_jax.training import train
+from soar_jax.experiment import train
+from soar_jax.inference import export, stored
 
 pytestmark = pytest.mark.usefixtures("no_more_reports")
 SMALL = {"method": "edl", "data.unknown": "", "clip.size": 16, "train.batch_size": 8, "test.clips": 1}
@@ -81,7 +81,7 @@ def start(data, tmp_path_factory):
 
         patch.setattr(train, "Learner", once("learner", train.Learner, lambda config, *_: config.train.epochs))
         patch.setattr(export, "_serialised", once("function", export._serialised))
-        patch.setattr("soar_jax.evaluation.evaluate.write_report", lambda path, *_: path.write_text("report"))
+        patch.setattr("soar_jax.experiment.evaluate.write_report", lambda path, *_: path.write_text("report"))
         folder = tmp_path_factory.mktemp("start")
         assert soar(*arguments("train", data, folder, epochs=1))[0] == 0
         yield folder

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import scipy.stats
 
-from soar_jax.evaluation.intervals import accuracy_interval, auroc_interval, detection_intervals
+from soar_jax.scoring.intervals import accuracy_interval, auroc_interval, detection_intervals
 
 SIMULATION = runpy.run_path(str(Path(__file__).parents[1] / "benchmarks" / "intervals.py"))
 

@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from soar_jax.launchers import slurm, tpu
-from soar_jax.stopping import FAILURE_MARK
+from soar_jax.runtime.stopping import FAILURE_MARK
 
 TRAINING = ["--", "--config=soar:pod", "--workdir=gs://bucket/run", "--config.data.train=my clips; $(touch hacked)"]
 TPU = ["--name=pod", "--zone=z", "--accelerator-type=v5litepod-64", "--runtime-version=r", "--spot", "--retries=2"]

@@ -11,9 +11,9 @@ from flax import nnx
 from torch.nn import functional as F
 from torch_reference import channels_first
 
-from soar_jax.models import conv2d
 from soar_jax.models.backbones import BACKBONES
-from soar_jax.models.conv import conv3d, max_pool
+from soar_jax.models.convolutions import conv2d
+from soar_jax.models.convolutions.conv3d import conv3d, max_pool
 from soar_jax.models.decoder import Decoder
 from soar_jax.models.norm import BatchNorm
 from soar_jax.models.recognizer import Recognizer

@@ -4,8 +4,8 @@ import pytest
 from videos import touch
 
 from soar_jax import SoarError
-from soar_jax.data.layouts import LAYOUTS
-from soar_jax.data.sources import read_source
+from soar_jax.sources.layouts import LAYOUTS
+from soar_jax.sources.listing import read_source
 
 
 @pytest.mark.parametrize(

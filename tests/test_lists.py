@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from videos import touch
 
 from soar_jax import SoarError
-from soar_jax.data.sources import read_source
+from soar_jax.sources.listing import read_source
 
 TABLE = "path,label,start,end,group\nclips/a b.mp4,café,1.5,70,g1\nclips/#2.mov,run,,,g2\n"
 LIST = "jump/a b.mp4 0\nrun/#2.avi 1\n"

@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 from sklearn import metrics as sk
 
 from soar_jax import SoarError, detection_metrics
-from soar_jax.evaluation import metrics
-from soar_jax.evaluation.metrics import aupr_at_ratio
-from soar_jax.evaluation.openness import open_macro_f1, training_thresholds
+from soar_jax.scoring import metrics
+from soar_jax.scoring.metrics import aupr_at_ratio
+from soar_jax.scoring.openness import open_macro_f1, training_thresholds
 
 tied_scores = st.lists(st.integers(0, 12), min_size=1, max_size=40).map(np.array)
 

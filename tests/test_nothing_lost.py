@@ -12,9 +12,9 @@ from runs import answer, metrics_of, train
 from videos import write_classes
 
 import soar_jax
+from soar_jax.experiment.workdir import Workdir
 from soar_jax.training.checkpoints import saved_steps
 from soar_jax.training.step import Learner
-from soar_jax.workdir import Workdir
 
 pytestmark = pytest.mark.usefixtures("no_more_reports")
 

@@ -15,7 +15,7 @@ from runs import settings_for, weights
 from videos import waves, write_video
 
 import soar_jax
-from soar_jax.data.sources import read_source
+from soar_jax.sources.listing import read_source
 from soar_jax.training.checkpoints import saved_steps
 
 ROOT = Path(__file__).parents[1]

@@ -14,9 +14,9 @@ from videos import mean_error, video_set, waves, write_classes, write_image, wri
 
 from soar_jax import SoarError, read_frames
 from soar_jax.data import packing
-from soar_jax.data.footage import open_footage, rgb_frames
 from soar_jax.data.overlap import Roster, find_overlaps
-from soar_jax.data.sources import read_source
+from soar_jax.sources.listing import read_source
+from soar_jax.video.footage import open_footage, rgb_frames
 
 
 @pytest.fixture(autouse=True)

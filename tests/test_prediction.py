@@ -18,9 +18,9 @@ from synthetic import make_sets
 from videos import footage, waves, write_video
 
 import soar_jax
-from soar_jax.evaluation.scores import SCORES
-from soar_jax.prediction import stored
-from soar_jax.workdir import Workdir
+from soar_jax.experiment.workdir import Workdir
+from soar_jax.inference import stored
+from soar_jax.scoring.scores import SCORES
 
 
 @pytest.fixture(scope="module")

@@ -14,11 +14,11 @@ from torch_reference import ImageResNet, channels_first, save_mmaction
 
 from soar_jax import SoarError
 from soar_jax.models.backbones import BACKBONES, IMAGE_RESNETS
+from soar_jax.models.backbones.resnet_weights import assign, translate
 from soar_jax.models.heads import pool
-from soar_jax.models.pretrained import assign, translate
 from soar_jax.models.recognizer import Recognizer
-from soar_jax.storage import file_digest
-from soar_jax.weights import read_weights
+from soar_jax.runtime.storage import file_digest
+from soar_jax.weights.reading import read_weights
 
 
 def load(state_dict, spec, classes):

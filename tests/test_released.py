@@ -10,8 +10,8 @@ from PIL import Image
 from runs import metrics_of
 
 import soar_jax
-from soar_jax.data.footage import rgb_frames
-from soar_jax.data.sources import read_source
+from soar_jax.sources.listing import read_source
+from soar_jax.video.footage import rgb_frames
 
 
 @pytest.fixture

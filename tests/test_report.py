@@ -15,12 +15,12 @@ from synthetic import make_sets
 from videos import waves, write_video
 
 from soar_jax.config import default_config
-from soar_jax.data.video import Video
-from soar_jax.evaluation.analysis import analyse
-from soar_jax.evaluation.scores import SCORES
+from soar_jax.experiment.workdir import Run, Workdir
 from soar_jax.report import figures, gallery
 from soar_jax.report.page import write_report
-from soar_jax.workdir import Run, Workdir
+from soar_jax.scoring.analysis import analyse
+from soar_jax.scoring.scores import SCORES
+from soar_jax.video.media import Video
 
 MARKUP = ["<img src=x onerror=run()>", "</td><script>run()</script>", '"&amp; $x^$ {{7*7}}', "_跳ぶ\x1b", "a" * 200]
 PROBE = """<script>

@@ -14,11 +14,11 @@ from runs import logged, train, weights
 from videos import waves, write_classes, write_video
 
 from soar_jax import detection_metrics
-from soar_jax.evaluation import passes
+from soar_jax.experiment import set_pass as passes
+from soar_jax.experiment.workdir import Workdir
 from soar_jax.training.checkpoints import latest_step, saved_steps
 from soar_jax.training.logs import TrainingLog
 from soar_jax.training.step import Learner
-from soar_jax.workdir import Workdir
 
 ROOT = Path(__file__).parents[1]
 pytestmark = pytest.mark.usefixtures("no_more_reports")

@@ -4,12 +4,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from videos import write_video
 
-from soar_jax.data.footage import rgb_frames
-from soar_jax.data.pasting import with_backdrops
-from soar_jax.data.sources import absolute, read_source
-from soar_jax.data.verification import verify
-from soar_jax.data.video import Video
-from soar_jax.errors import SoarError
+from soar_jax.data.video_sets import verify
+from soar_jax.runtime.errors import SoarError
+from soar_jax.sources.listing import absolute, read_source
+from soar_jax.sources.pasting import with_backdrops
+from soar_jax.video.footage import rgb_frames
+from soar_jax.video.media import Video
 
 GRASS, SAND, SEA, WHITE = (40, 140, 40), (190, 160, 90), (30, 60, 170), (250, 250, 250)
 

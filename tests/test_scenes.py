@@ -9,11 +9,11 @@ from videos import video_set, waves, write_video
 
 from soar_jax import SoarError, read_frames
 from soar_jax.config import default_config
-from soar_jax.data import demo
-from soar_jax.data.sources import read_source
-from soar_jax.training import scenes
-from soar_jax.training.preprocess import MEAN, STD
-from soar_jax.workdir import Workdir
+from soar_jax.data.preprocess import MEAN, STD
+from soar_jax.experiment import scenes
+from soar_jax.experiment.workdir import Workdir
+from soar_jax.sources import demo
+from soar_jax.sources.listing import read_source
 
 
 @pytest.fixture

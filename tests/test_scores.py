@@ -10,12 +10,12 @@ from sklearn import covariance, decomposition, neighbors, preprocessing
 from synthetic import make_sets
 
 from soar_jax import SoarError, detection_metrics
-from soar_jax.evaluation import scene_bias
-from soar_jax.evaluation.analysis import analyse
-from soar_jax.evaluation.evaluate import _without_overlap
-from soar_jax.evaluation.outputs import Outputs
-from soar_jax.evaluation.rules import ranking
-from soar_jax.evaluation.scores import SCORES
+from soar_jax.experiment.evaluate import _without_overlap
+from soar_jax.scoring import scene_bias
+from soar_jax.scoring.analysis import analyse
+from soar_jax.scoring.outputs import Outputs
+from soar_jax.scoring.rules import ranking
+from soar_jax.scoring.scores import SCORES
 
 CLASSES = ["a", "b", "c", "d"]
 
@@ -141,7 +141,7 @@ def test_openmax_equals_a_video_by_video_calculation():
 
 @pytest.mark.parametrize("name", ["mc_dropout", "bnn_svi"])
 def test_stochastic_scores_converge_to_pytorchs_bald(name, monkeypatch):
-    monkeypatch.setattr("soar_jax.evaluation.rules._PASSES", 6000)
+    monkeypatch.setattr("soar_jax.scoring.rules._PASSES", 6000)
     reference, sets = reference_for(name)
     videos = first(sets["test"], slice(None, None, 25))
     features = torch.tensor(videos.view_features).float().expand(6000, -1, -1, -1)

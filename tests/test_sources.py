@@ -7,11 +7,11 @@ import pytest
 from videos import mean_error, touch, waves, write_image, write_video
 
 from soar_jax import SoarError, read_frames
-from soar_jax.data.classes import class_names, class_numbers
-from soar_jax.data.footage import rgb_frames
-from soar_jax.data.presets import PRESETS
-from soar_jax.data.sources import absolute, named_sources, read_source
-from soar_jax.data.video import Video
+from soar_jax.sources.classes import class_names, class_numbers
+from soar_jax.sources.listing import absolute, named_sources, read_source
+from soar_jax.sources.presets import PRESETS
+from soar_jax.video.footage import rgb_frames
+from soar_jax.video.media import Video
 
 
 def listed(source, role="train"):

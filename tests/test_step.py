@@ -8,11 +8,12 @@ from jax.sharding import Mesh
 
 from soar_jax import SoarError
 from soar_jax.config import load_config
-from soar_jax.data.colour import Colours, colour_matrix
 from soar_jax.data.raw import RawClip
-from soar_jax.training import checkpoints, devices
+from soar_jax.runtime import devices
+from soar_jax.training import checkpoints
 from soar_jax.training.methods import architecture
 from soar_jax.training.step import Batch, Learner
+from soar_jax.video.colour import Colours, colour_matrix
 
 
 def make_learner(device_count, scenes=3, **settings):

@@ -36,7 +36,7 @@ def study(tmp_path_factory):
         return soar("sweep", name, "--config=demo", "--seeds=2", f"--workdir={root / 'runs'}", **settings)
 
     with pytest.MonkeyPatch.context() as patch:  # other tests cover the report, and it is the slowest part
-        patch.setattr("soar_jax.evaluation.evaluate.write_report", skip_report)
+        patch.setattr("soar_jax.experiment.evaluate.write_report", skip_report)
         status, output = sweep()
         assert status == 0, output
         yield root, sweep

@@ -5,10 +5,10 @@ from fractions import Fraction
 import av
 import numpy as np
 
-from soar_jax.data.footage import open_footage
-from soar_jax.data.sources import read_source
-from soar_jax.data.verification import verify
-from soar_jax.data.video import Video
+from soar_jax.data.video_sets import verify
+from soar_jax.sources.listing import read_source
+from soar_jax.video.footage import open_footage
+from soar_jax.video.media import Video
 
 
 def write_video(

@@ -1,1 +1,1 @@
-"""From files on disk to batches of uint8 clips."""
+"""From lists of videos to verified sets, views and batches."""

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from soar_jax.data.colour import colour_matrix
-from soar_jax.data.footage import Footage
 from soar_jax.data.raw import RawClip, canvas_side
-from soar_jax.data.sampling import View
+from soar_jax.data.views import View
+from soar_jax.video.colour import colour_matrix
+from soar_jax.video.footage import Footage
 
 
 def cut_views(footage: Footage, views: Sequence[View]) -> list[RawClip]:

@@ -9,16 +9,16 @@ from typing import NamedTuple
 import numpy as np
 from scenedetect import AdaptiveDetector, FrameTimecode
 
-from soar_jax.data.colour import colour_matrix, to_rgb
-from soar_jax.data.footage import Footage, open_whole
-from soar_jax.data.parallel import map_videos
-from soar_jax.data.sources import read_source
-from soar_jax.data.transcoding import transcode
-from soar_jax.data.video import UnreadableVideoError, Video
-from soar_jax.errors import SoarError
-from soar_jax.publishing import claimed
-from soar_jax.storage import replacing
-from soar_jax.terminal import say, warn
+from soar_jax.runtime.errors import SoarError
+from soar_jax.runtime.parallel import map_videos
+from soar_jax.runtime.publishing import claimed
+from soar_jax.runtime.storage import replacing
+from soar_jax.runtime.terminal import say, warn
+from soar_jax.sources.listing import read_source
+from soar_jax.video.colour import colour_matrix, to_rgb
+from soar_jax.video.footage import Footage, open_whole
+from soar_jax.video.media import UnreadableVideoError, Video
+from soar_jax.video.transcoding import transcode
 
 _THUMBNAIL = (72, 128)  # shrinking this far averages a camera's noise away
 _LOOK_BACK = 0.25  # seconds over which change is measured, so that slow motion counts too

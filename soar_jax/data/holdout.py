@@ -5,9 +5,9 @@ import re
 import numpy as np
 import scipy.sparse
 
-from soar_jax.data.verification import VideoSet
-from soar_jax.data.video import Video
-from soar_jax.terminal import say
+from soar_jax.data.video_sets import VideoSet
+from soar_jax.runtime.terminal import say
+from soar_jax.video.media import Video
 
 _JOBS = {"calibration": "set the threshold", "test": "test on"}
 _FEWEST_TO_SPARE_ONE = 4  # videos in a class

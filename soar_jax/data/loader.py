@@ -10,15 +10,15 @@ import grain
 import numpy as np
 from ml_collections import ConfigDict
 
-from soar_jax import hosts
+from soar_jax.config.settings import microbatch_size
 from soar_jax.data.canvas import cut_views
-from soar_jax.data.footage import open_footage
-from soar_jax.data.parallel import thread_count
 from soar_jax.data.raw import RawClip, stack
-from soar_jax.data.sampling import training_view
-from soar_jax.data.verification import VideoSet
-from soar_jax.data.video import UnreadableVideoError
-from soar_jax.settings import microbatch_size
+from soar_jax.data.video_sets import VideoSet
+from soar_jax.data.views import training_view
+from soar_jax.runtime import hosts
+from soar_jax.runtime.parallel import thread_count
+from soar_jax.video.footage import open_footage
+from soar_jax.video.media import UnreadableVideoError
 
 Batches = Generator[tuple[RawClip, np.ndarray], None, None]
 

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from soar_jax.data.classes import class_key
-from soar_jax.data.verification import VideoSet
-from soar_jax.errors import some_of
+from soar_jax.data.video_sets import VideoSet
+from soar_jax.runtime.errors import some_of
+from soar_jax.sources.classes import class_key
 
 _EXAMPLES = 20
 _ONLY_MEASURED = ("test", "shifted", "unknown")  # nothing is fitted on these, so they may share recordings

@@ -13,17 +13,17 @@ import numpy as np
 import tensorflow_datasets as tfds
 from array_record.python.array_record_module import ArrayRecordWriter
 
-from soar_jax.data.datasets import MANIFEST, PACK_FORMAT, dataset_folder, manifest_row
-from soar_jax.data.footage import open_footage
-from soar_jax.data.parallel import map_videos
-from soar_jax.data.sources import read_source
-from soar_jax.data.transcoding import pack_video
-from soar_jax.data.verification import VideoSet, short_digest, verify
-from soar_jax.data.video import Record, UnreadableVideoError, Video
-from soar_jax.errors import SoarError
-from soar_jax.locking import exclusive
-from soar_jax.storage import fingerprint, replacing, write_json
-from soar_jax.terminal import say
+from soar_jax.data.video_sets import VideoSet, short_digest, verify
+from soar_jax.runtime.errors import SoarError
+from soar_jax.runtime.locking import exclusive
+from soar_jax.runtime.parallel import map_videos
+from soar_jax.runtime.storage import fingerprint, replacing, write_json
+from soar_jax.runtime.terminal import say
+from soar_jax.sources.datasets import MANIFEST, PACK_FORMAT, dataset_folder, manifest_row
+from soar_jax.sources.listing import read_source
+from soar_jax.video.footage import open_footage
+from soar_jax.video.media import Record, UnreadableVideoError, Video
+from soar_jax.video.transcoding import pack_video
 
 LONGEST_VIDEO = 30_000  # frames; a clip is read by loading its whole record
 _VERSION, _SPLIT = "1.0.0", "train"  # a pack is one source, so it has one split whatever it is used for

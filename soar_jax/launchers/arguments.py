@@ -6,7 +6,7 @@ from pathlib import Path
 
 from soar_jax.cli import split_overrides
 from soar_jax.config import check_values, load_config, override
-from soar_jax.errors import SoarError
+from soar_jax.runtime.errors import SoarError
 
 CHECKOUT = Path(__file__).parents[2]
 

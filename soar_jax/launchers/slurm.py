@@ -7,7 +7,7 @@ import sys
 from collections.abc import Sequence
 
 from soar_jax.launchers.arguments import CHECKOUT, parse
-from soar_jax.stopping import FAILED, FAILURE_MARK, INTERRUPTED
+from soar_jax.runtime.stopping import FAILED, FAILURE_MARK, INTERRUPTED
 
 _WARNING_SECONDS = 180  # before the time limit, to finish a step and save
 _USAGE_ERROR, _OUT_OF_MEMORY = 2, 253  # the second is srun's

@@ -12,9 +12,9 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
-from soar_jax import stopping
-from soar_jax.errors import SoarError
 from soar_jax.launchers.arguments import CHECKOUT, parse
+from soar_jax.runtime import stopping
+from soar_jax.runtime.errors import SoarError
 
 _SHIPPED = ("soar_jax", "configs", "launch", "pyproject.toml", "README.md", "LICENSE")
 _POLL_SECONDS, _PATIENCE = 30.0, 10  # the second counts questions in a row that get no answer

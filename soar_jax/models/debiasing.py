@@ -4,8 +4,8 @@ import jax
 import jax.numpy as jnp
 from flax import nnx
 
+from soar_jax.models.backbones.resnet import ConvNorm
 from soar_jax.models.heads import action_head, dropout, pool
-from soar_jax.models.resnet import ConvNorm
 
 _SPAN = 3  # frames of the feature map that the temporal branches see at once
 

@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 from flax import nnx
 
-from soar_jax.models.conv import matmul
+from soar_jax.models.convolutions.conv3d import matmul
 
 
 def pool(feature_map: jax.Array) -> jax.Array:

@@ -7,10 +7,10 @@ from typing import Any
 import jax
 from flax import nnx
 
-from soar_jax.models.anchor import Anchor
+from soar_jax.models.backbones.resnet import ResNetSpec
 from soar_jax.models.decoder import Decoder
+from soar_jax.models.encoders.anchor import Anchor
 from soar_jax.models.heads import SceneHead, action_head, pool
-from soar_jax.models.resnet import ResNetSpec
 
 ModuleMaker = Callable[..., Any]  # (features, classes, *, rngs) -> nnx.Module
 

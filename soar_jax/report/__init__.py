@@ -1,1 +1,1 @@
-"""report.html: one offline page of a run's results."""
+"""A run's results as an offline page and as text, from arrays and pictures alone."""

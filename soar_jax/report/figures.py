@@ -5,8 +5,8 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from soar_jax.evaluation.outputs import unit_rows
 from soar_jax.report.drawing import COLOURS, add_legend, label_axes, panels, shortened
+from soar_jax.scoring.outputs import unit_rows
 
 _MAPPED_VIDEOS = 700  # of each kind
 _NAMED_CLASSES = 150

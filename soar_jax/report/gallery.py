@@ -9,16 +9,16 @@ from flax import nnx
 from ml_collections import ConfigDict
 
 from soar_jax.data.canvas import cut_views
-from soar_jax.data.footage import open_footage, rgb_frames
+from soar_jax.data.preprocess import MEAN, STD, preprocess
 from soar_jax.data.raw import RawClip
-from soar_jax.data.sampling import evaluation_views
-from soar_jax.data.video import UnreadableVideoError, Video
+from soar_jax.data.views import evaluation_views
 from soar_jax.losses.background import temporal_median
 from soar_jax.losses.evidential import dirichlet, uncertainty
 from soar_jax.losses.maps import normalise
 from soar_jax.report.drawing import picture_uri
 from soar_jax.training.methods import method_of
-from soar_jax.training.preprocess import MEAN, STD, preprocess
+from soar_jax.video.footage import open_footage, rgb_frames
+from soar_jax.video.media import UnreadableVideoError, Video
 
 _THUMBNAIL_HEIGHT, _STRIP_HEIGHT = 120, 192
 

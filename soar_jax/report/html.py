@@ -5,7 +5,7 @@ from typing import Any
 
 import jinja2
 
-from soar_jax.storage import AnyPath, replacing
+from soar_jax.runtime.storage import AnyPath, replacing
 
 
 def render(template: str, path: AnyPath, **content: Any) -> None:

@@ -6,19 +6,19 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from soar_jax.config import flatten
-from soar_jax.data.video import Video
-from soar_jax.evaluation.analysis import Analysis
-from soar_jax.evaluation.calibration import Calibration
-from soar_jax.evaluation.embedding import Embedder
-from soar_jax.evaluation.outputs import Outputs
+from soar_jax.experiment.trained_run import Embedder
+from soar_jax.experiment.workdir import Run, Workdir
 from soar_jax.report import figures, gallery
 from soar_jax.report.curves import Trace, detection_figure, scene_figure
 from soar_jax.report.drawing import figure_uri, styled
 from soar_jax.report.html import render
-from soar_jax.report.terminal import cautions, headings_of
-from soar_jax.storage import AnyPath
+from soar_jax.report.summary import cautions, headings_of
+from soar_jax.runtime.storage import AnyPath
+from soar_jax.scoring.analysis import Analysis
+from soar_jax.scoring.outputs import Outputs
+from soar_jax.scoring.threshold import Calibration
 from soar_jax.training.logs import read_log
-from soar_jax.workdir import Run, Workdir
+from soar_jax.video.media import Video
 
 _MISTAKES_SHOWN, _CONFUSIONS_LISTED = 6, 8
 _PATH_KEYS = (

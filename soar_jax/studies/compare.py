@@ -14,15 +14,15 @@ from tabulate import tabulate
 
 from soar_jax.config import flatten
 from soar_jax.data.overlap import overlap_sentences
-from soar_jax.errors import SoarError
-from soar_jax.publishing import claimed, publishing
+from soar_jax.experiment.workdir import METRICS_FORMAT, Workdir
 from soar_jax.report.curves import Trace, detection_figure, scene_figure
 from soar_jax.report.drawing import figure_uri, styled
 from soar_jax.report.html import render
-from soar_jax.report.terminal import HEADINGS
-from soar_jax.storage import check_format, safe_name, spreadsheet_text
-from soar_jax.terminal import say
-from soar_jax.workdir import METRICS_FORMAT, Workdir
+from soar_jax.report.summary import HEADINGS
+from soar_jax.runtime.errors import SoarError
+from soar_jax.runtime.publishing import claimed, publishing
+from soar_jax.runtime.storage import check_format, safe_name, spreadsheet_text
+from soar_jax.runtime.terminal import say
 
 _NOTE = "Mean ± standard deviation over the runs. In percent, but for CKA and KL. Unknown is the positive class."
 _HEADINGS = HEADINGS | {"open_f1": "Open F1, papers' threshold"}

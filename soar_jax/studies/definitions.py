@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 from ml_collections import ConfigDict
 
-from soar_jax.data.sources import named_sources, read_source
-from soar_jax.errors import SoarError
+from soar_jax.runtime.errors import SoarError
+from soar_jax.sources.listing import named_sources, read_source
 
 
 class Row(NamedTuple):

@@ -6,15 +6,15 @@ import numpy as np
 from matplotlib.figure import Figure
 from ml_collections import ConfigDict
 
-from soar_jax.data import inputs
-from soar_jax.data.sources import read_source
-from soar_jax.data.verification import verify
-from soar_jax.evaluation.embedding import Embedder
+from soar_jax.data.video_sets import verify
+from soar_jax.experiment import sets as inputs
+from soar_jax.experiment.trained_run import Embedder
+from soar_jax.experiment.workdir import Workdir
 from soar_jax.report.drawing import COLOURS, add_legend, label_axes, panels, shortened, styled
 from soar_jax.report.figures import planar_map
-from soar_jax.report.terminal import HEADINGS
+from soar_jax.report.summary import HEADINGS
+from soar_jax.sources.listing import read_source
 from soar_jax.studies.compare import Result
-from soar_jax.workdir import Workdir
 
 _MAPPED_VIDEOS = 150  # of each set
 _METRICS = ("auroc", "fpr95", "aupr_1to5")

@@ -7,18 +7,18 @@ import jax
 from ml_collections import ConfigDict
 
 from soar_jax.config import flatten, override
-from soar_jax.data import inputs
-from soar_jax.errors import SoarError
-from soar_jax.extension import extended
-from soar_jax.settings import is_finetuning
-from soar_jax.storage import safe_name
+from soar_jax.config.extension import extended
+from soar_jax.config.settings import is_finetuning
+from soar_jax.experiment import sets as inputs
+from soar_jax.experiment.conflicts import validate
+from soar_jax.experiment.finetuning import baseline_config
+from soar_jax.experiment.train import train_and_evaluate
+from soar_jax.runtime.errors import SoarError
+from soar_jax.runtime.storage import safe_name
+from soar_jax.runtime.terminal import say
 from soar_jax.studies.compare import compare, read_result
 from soar_jax.studies.definitions import STUDIES, Row
 from soar_jax.studies.exposure import exposure_figures
-from soar_jax.terminal import say
-from soar_jax.training.finetuning import baseline_config
-from soar_jax.training.train import train_and_evaluate
-from soar_jax.training.validation import validate
 
 
 def sweep(study: str, config: ConfigDict, seeds: int, folder: Path) -> None:

@@ -1,1 +1,1 @@
-"""Device preprocessing, the training step and the loop around it."""
+"""Methods as lists of loss terms, and the step, optimiser, loop and checkpoints that train them."""

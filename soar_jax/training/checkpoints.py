@@ -17,10 +17,10 @@ import orbax.checkpoint as ocp
 from etils import epath
 from flax import nnx
 
-from soar_jax.errors import SoarError
-from soar_jax.models.pretrained import VariablePath
-from soar_jax.storage import AnyPath, fingerprint, remove_tree
-from soar_jax.terminal import warn
+from soar_jax.models.backbones.resnet_weights import VariablePath
+from soar_jax.runtime.errors import SoarError
+from soar_jax.runtime.storage import AnyPath, fingerprint, remove_tree
+from soar_jax.runtime.terminal import warn
 from soar_jax.training.step import TrainState
 
 Variables = dict[VariablePath, np.ndarray]

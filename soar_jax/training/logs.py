@@ -10,9 +10,9 @@ import jax
 from tensorboardX import SummaryWriter
 from tqdm import tqdm
 
-from soar_jax.storage import AnyPath, is_remote, replacing
-from soar_jax.terminal import say
-from soar_jax.workdir import Workdir
+from soar_jax.experiment.workdir import Workdir
+from soar_jax.runtime.storage import AnyPath, is_remote, replacing
+from soar_jax.runtime.terminal import say
 
 _SECONDS_BETWEEN_LINES = 30
 _PROFILED_AFTER, _PROFILED_STEPS = 2, 3  # the first steps compile and warm up

@@ -7,10 +7,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import jax
 
-from soar_jax import hosts
-from soar_jax.errors import SoarError
-from soar_jax.stopping import deferred_signals
-from soar_jax.terminal import say
+from soar_jax.runtime import hosts
+from soar_jax.runtime.errors import SoarError
+from soar_jax.runtime.stopping import deferred_signals
+from soar_jax.runtime.terminal import say
 from soar_jax.training.objective import Metrics
 from soar_jax.training.step import Batch, Learner, TrainState
 

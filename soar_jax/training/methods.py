@@ -8,8 +8,8 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from soar_jax.errors import SoarError
-from soar_jax.extension import extended
+from soar_jax.config.extension import extended
+from soar_jax.config.settings import Config
 from soar_jax.losses.dear import calibration_loss, hsic
 from soar_jax.losses.evidential import dirichlet, evidential_loss
 from soar_jax.models.backbones import BACKBONES
@@ -17,7 +17,7 @@ from soar_jax.models.bayesian import BayesianLinear
 from soar_jax.models.debiasing import DebiasingBranches
 from soar_jax.models.heads import action_head
 from soar_jax.models.recognizer import Architecture, ModuleMaker
-from soar_jax.settings import Config
+from soar_jax.runtime.errors import SoarError
 
 Terms = dict[str, tuple[float, jax.Array]]  # by name: the weight, and values whose mean is the term
 

@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 import optax
 
+from soar_jax.config.settings import Config
 from soar_jax.losses.background import temporal_median
 from soar_jax.losses.evidential import dirichlet, uncertainty
 from soar_jax.losses.exposure import no_evidence_loss, uniform_loss
@@ -12,8 +13,7 @@ from soar_jax.losses.scene import guide_loss, scene_loss
 from soar_jax.models.heads import dropout, pool
 from soar_jax.models.recognizer import Soar
 from soar_jax.models.reversal import reverse_gradient
-from soar_jax.settings import Config
-from soar_jax.training.devices import compute_dtype
+from soar_jax.runtime.devices import compute_dtype
 from soar_jax.training.methods import Forward, method_of
 
 Metrics = dict[str, jax.Array]

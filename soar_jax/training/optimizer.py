@@ -5,7 +5,7 @@ from typing import Any
 import jax
 import optax
 
-from soar_jax.settings import Config, is_finetuning
+from soar_jax.config.settings import Config, is_finetuning
 
 _MOMENTUM = 0.9
 _FINETUNING_DECAY = 5e-4

@@ -10,14 +10,14 @@ import optax
 from flax import nnx
 from jax.sharding import Mesh
 
+from soar_jax.config.settings import Config, epochs, microbatch_size
+from soar_jax.data.preprocess import preprocess
 from soar_jax.data.raw import RawClip
-from soar_jax.models.pretrained import VariablePath, assign
+from soar_jax.models.backbones.resnet_weights import VariablePath, assign
 from soar_jax.models.recognizer import Architecture, Soar
-from soar_jax.settings import Config, epochs, microbatch_size
-from soar_jax.training.devices import replicated, split_along
+from soar_jax.runtime.devices import replicated, split_along
 from soar_jax.training.objective import Metrics, objective
 from soar_jax.training.optimizer import make_optimizer
-from soar_jax.training.preprocess import preprocess
 
 
 class TrainState(NamedTuple):

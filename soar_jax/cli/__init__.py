@@ -1,0 +1,194 @@
+"""The `soar` command: its arguments, its errors and its exit status."""
+
+import argparse
+import io
+import logging
+import os
+import signal
+import sys
+import traceback
+import warnings
+from collections.abc import Sequence
+from types import TracebackType
+from typing import NoReturn
+
+from soar_jax.cli import commands
+from soar_jax.runtime import stopping
+from soar_jax.runtime.errors import SoarError
+from soar_jax.runtime.memory import restart_with_tuned_allocator
+from soar_jax.runtime.terminal import warn
+
+_SOURCE_HELP = "a folder, a list file or a named data set; docs/data.md has all kinds"
+_SETTINGS_HELP = "Any setting can follow as --config.KEY=VALUE; docs/configuration.md lists them."
+_RUN_HELP = "the folder that training wrote"
+_LOST_HOST_SIGNS = ("gloo", "nccl", "unavailable", "deadline_exceeded", "aborted", "cancelled", "coordination")
+
+
+def run(*command: str) -> NoReturn:
+    """The program, with `command` before its arguments."""
+    restart_with_tuned_allocator()
+    sys.exit(main([*command, *sys.argv[1:]]))
+
+
+def main(arguments: Sequence[str]) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # log files keep up, and any file name can be printed
+        sys.stdout.reconfigure(line_buffering=True, errors="backslashreplace")
+    _quieten_libraries()
+    options = argparse.Namespace(distributed=False)
+    try:
+        overrides, rest = split_overrides(arguments)
+        if unknown := _parser().parse_known_args(rest, options)[1]:
+            raise SoarError(f"Unknown argument {unknown[0].partition('=')[0]}. See --help. {_SETTINGS_HELP}")
+        with stopping.handling(stopping.raise_for, signal.SIGTERM):
+            return options.run(options, overrides) or 0
+    except BrokenPipeError:  # the reader, such as `head`, has had enough
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 128 + signal.SIGPIPE
+    except (SoarError, OSError) as error:
+        status, message = stopping.FAILED, f"Error: {error}"
+    except (KeyboardInterrupt, stopping.Preempted) as stop:
+        status = stopping.PREEMPTED if isinstance(stop, stopping.Preempted) else stopping.INTERRUPTED
+        message = "\nInterrupted. The same command carries on from what was saved."
+    except Exception as error:
+        if not options.distributed:
+            raise
+        status, message = stopping.FAILED, traceback.format_exc()
+        if isinstance(error, RuntimeError | ValueError) and any(
+            sign in str(error).lower() for sign in _LOST_HOST_SIGNS
+        ):
+            status, message = stopping.HOST_LOST, f"Another host is gone: {str(error).splitlines()[0]}"
+    warn(message)
+    if options.distributed:
+        if status == stopping.FAILED:
+            warn(stopping.FAILURE_MARK)
+        os._exit(status)  # an orderly exit would wait for the other hosts, which may be waiting for this one
+    return status
+
+
+def _quieten_libraries() -> None:
+    """A full disk makes libraries print hundreds of lines beside the one error that we report."""
+    logging.getLogger("absl").setLevel(logging.CRITICAL)  # Orbax logs the traceback of each error that it then raises
+    warnings.filterwarnings("ignore", "Error writing persistent compilation cache entry")
+    sys.excepthook = _show_uncaught
+
+
+def _show_uncaught(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
+    # Once one write of a checkpoint has failed, each of the others reports to an event loop that Orbax has closed.
+    if not (kind is RuntimeError and str(error) == "Event loop is closed"):
+        sys.__excepthook__(kind, error, trace)
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser("soar", description="Open-set video action recognition.", allow_abbrev=False)
+    choices = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    def command(name: str, summary: str, epilog: str) -> argparse.ArgumentParser:
+        subparser = choices.add_parser(name, help=summary, description=summary, epilog=epilog, allow_abbrev=False)
+        subparser.set_defaults(run=getattr(commands, name))
+        return subparser
+
+    train = command("train", "Train, or resume, then set the threshold and evaluate.", _SETTINGS_HELP)
+
+    predict = command(
+        "predict",
+        "Name the action in each video, or call it unknown.",
+        "A video that cannot be read is named, the rest go on, and the exit status is 1.",
+    )
+    predict.add_argument("videos", nargs="+", metavar="VIDEO_OR_FOLDER", help="or any other source, such as a table")
+    predict.add_argument("--workdir", required=True, help="the folder that training or export wrote")
+    style, extra = predict.add_mutually_exclusive_group(), predict.add_mutually_exclusive_group()
+    style.add_argument("--json", action="store_true", help="print a line of JSON for each answer, not a table")
+    style.add_argument("--csv", action="store_true", help="print CSV, not a table")
+    extra.add_argument("--timeline", action="store_true", help="divide long videos into segments, each with its answer")
+    extra.add_argument("--explain", action="store_true", help="also draw the evidence over each video's frames")
+    predict.add_argument("--out", default="explanations", help="where those drawings go (default: explanations)")
+    predict.add_argument("--format", choices=("gif", "mp4"), default="gif", help="of those drawings (default: gif)")
+
+    evaluate = command(
+        "evaluate",
+        "Measure a run's newest checkpoint, and write its report.",
+        "Other videos or views can follow as --config.data.test=SOURCE, --config.data.unknown=SOURCE, "
+        "--config.test.clips=N or --config.test.crops=N.",
+    )
+    calibrate = command(
+        "calibrate",
+        "Set a new threshold, without training again.",
+        "Follow it with --config.calibration.rejection=SHARE of known videos to reject, "
+        "--config.calibration.score=NAME, or --config.data.calibration=SOURCE of new known videos.",
+    )
+    export = command(
+        "export", "Write a small model folder to hand on.", "`predict --workdir` and soar_jax.load accept that folder."
+    )
+    for subparser in (evaluate, calibrate, export):
+        subparser.add_argument("--workdir", required=True, help=_RUN_HELP)
+    export.add_argument("--out", required=True, help="a new folder")
+
+    check = command(
+        "check",
+        "Decode videos in full, and list their classes, sizes, faults and overlaps.",
+        "Sets can also be named as in training, by --config.data.train=SOURCE and likewise test, unknown and outliers. "
+        "The exit status is 1 if there are problems.",
+    )
+    check.add_argument("sources", nargs="*", metavar="SOURCE", help=_SOURCE_HELP)
+    check.add_argument("--config", help="check the sets that this config names")
+
+    clips = command(
+        "clips",
+        "Cut long footage into short clips at its shot changes, to serve as outliers.",
+        "Still and blank stretches are dropped. The same command again keeps the clips that are there.",
+    )
+    pack = command(
+        "pack",
+        "Write a source as a TFDS data set of ArrayRecord shards, to be read as tfds:NAME.",
+        "The same command again carries on. --config.data.workers=N and --config.data.tolerance=SHARE can follow.",
+    )
+    for subparser in (clips, pack):
+        subparser.add_argument("source", metavar="SOURCE", help=_SOURCE_HELP)
+        subparser.add_argument("--short-side", type=int, default=256, help="the most pixels on it (default: 256)")
+    clips.add_argument("out", metavar="FOLDER", help="where the clips go")
+    clips.add_argument("--seconds", type=float, default=4.0, help="the longest clip (default: 4)")
+    clips.add_argument("--shortest", type=float, default=1.0, help="the shortest, in seconds (default: 1)")
+    pack.add_argument("name", metavar="NAME", help="a name in the TFDS data folder, or a path such as ./packed/clips")
+
+    prepare = command(
+        "prepare", "Put weights and scene labels into a work directory, ahead of training.", _SETTINGS_HELP
+    )
+    for subparser in (train, prepare):
+        subparser.add_argument(
+            "--config", required=True, help="demo, custom[:small], soar, atypical, or FILE.py[:VARIANT]"
+        )
+        subparser.add_argument("--workdir", help="a folder, or gs://BUCKET/PATH (default: runs/ and the config's name)")
+    for subparser in (train, prepare, evaluate):
+        group = subparser.add_argument_group("several hosts", "Start the same command on each; see docs/scaling.md.")
+        group.add_argument("--distributed", action="store_true", help="join the others of this TPU pod or Slurm step")
+        group.add_argument("--coordinator", metavar="HOST:PORT", help="or join those that meet at process 0's address")
+        group.add_argument("--processes", type=int, metavar="N", help="with --coordinator: how many there are")
+        group.add_argument("--process-id", type=int, metavar="I", help="with --coordinator: this one's number, from 0")
+
+    sweep = command("sweep", "Train, or resume, every row of a study, and compare them.", _SETTINGS_HELP)
+    sweep.add_argument(
+        "study", help="table1, table2, table3, table5, table6, atypical, exposure, diversity, or your own"
+    )
+    sweep.add_argument("--config", required=True, help="the config that each row changes")
+    sweep.add_argument("--seeds", type=int, default=3, help="runs for each row (default: 3)")
+    sweep.add_argument("--workdir", help="where the runs are kept (default: runs/ and the config's name, with -sweep)")
+
+    compare = command("compare", "Put runs side by side.", "Runs that differ only in their seed make one row.")
+    compare.add_argument("runs", nargs="+", metavar="FOLDER", help="a work directory, or a folder of them")
+    compare.add_argument("--score", help="compare by this score instead of each method's own")
+    compare.add_argument("--out", default="runs/comparison", help="where the tables go (default: runs/comparison)")
+    return parser
+
+
+def split_overrides(arguments: Sequence[str]) -> tuple[dict[str, str], list[str]]:
+    """The `--config.KEY=VALUE` settings, and the other arguments."""
+    overrides, rest, remaining = {}, [], iter(arguments)
+    for argument in remaining:
+        if not argument.startswith("--config."):
+            rest.append(argument)
+            continue
+        flag, equals, value = argument.partition("=")
+        if not equals and (value := next(remaining, "--")).startswith("--"):
+            raise SoarError(f"{flag} needs a value: {flag}=VALUE.")
+        overrides[flag.removeprefix("--config.")] = value
+    return overrides, rest

@@ -1,0 +1,173 @@
+"""What each command does with its arguments. Heavy imports wait until it runs, so that help is instant."""
+
+import os
+import sys
+from argparse import Namespace
+from collections.abc import Collection
+from pathlib import Path
+
+from ml_collections import ConfigDict
+
+from soar_jax.config import check_values, config_name, default_config, load_config, override
+from soar_jax.runtime.errors import SoarError
+from soar_jax.runtime.terminal import say
+
+Overrides = dict[str, str]
+
+
+def train(options: Namespace, overrides: Overrides) -> None:
+    config, workdir = _experiment(options, overrides)
+    from soar_jax.experiment.train import train_and_evaluate
+
+    train_and_evaluate(config, workdir)
+
+
+def prepare(options: Namespace, overrides: Overrides) -> None:
+    config, workdir = _experiment(options, overrides)
+    from soar_jax.experiment.train import prepare
+
+    prepare(config, workdir)
+
+
+def evaluate(options: Namespace, overrides: Overrides) -> None:
+    _start_process(options)
+    from soar_jax.experiment.evaluate import evaluate
+
+    evaluate(options.workdir, overrides)
+
+
+def calibrate(options: Namespace, overrides: Overrides) -> None:
+    _start_process(options)
+    from soar_jax.experiment.recalibrate import recalibrate
+
+    recalibrate(options.workdir, overrides)
+    say("`predict` uses it from now on. `evaluate` brings the report up to date.")
+
+
+def predict(options: Namespace, overrides: Overrides) -> int:
+    _refuse_settings(overrides, "predict, which uses the settings of the threshold")
+    _start_process(options)
+    from soar_jax.cli.answers import print_answers
+    from soar_jax.inference.model import load
+
+    style = "json" if options.json else "csv" if options.csv else "table"
+    explanations = (Path(options.out), options.format) if options.explain else None
+    return int(print_answers(load(options.workdir), options.videos, style, options.timeline, explanations) > 0)
+
+
+def export(options: Namespace, overrides: Overrides) -> None:
+    _refuse_settings(overrides, "export")
+    from soar_jax.inference.export import export
+
+    export(options.workdir, _local(options.out))
+    say(f"Saved {options.out}")
+
+
+def sweep(options: Namespace, overrides: Overrides) -> None:
+    config = _overridden(load_config(options.config), overrides)
+    if not 1 <= options.seeds <= 100:
+        raise SoarError(f"--seeds must be from 1 to 100, not {options.seeds}.")
+    _start_process(options)
+    from soar_jax.studies.sweep import sweep
+
+    sweep(options.study, config, options.seeds, _local(options.workdir or f"runs/{config_name(options.config)}-sweep"))
+
+
+def compare(options: Namespace, overrides: Overrides) -> None:
+    _refuse_settings(overrides, "a comparison")
+    from soar_jax.studies.compare import compare, group_runs
+
+    compare(group_runs(options.runs, options.score), _local(options.out))
+
+
+def check(options: Namespace, overrides: Overrides) -> int:
+    config = _overridden(load_config(options.config) if options.config else default_config(), overrides)
+    check_values(config)
+    from soar_jax.data.inventory import check_sets
+    from soar_jax.experiment.sets import ROLES, list_grouped, list_videos
+
+    listed = list_videos(config)
+    for source in options.sources:  # a folder that is called "train" does not thereby play that role
+        listed[f"./{source}" if source in ROLES else source] = list_grouped(
+            source, "outliers", config.data.group_pattern
+        )
+    if not listed:
+        raise SoarError("There is nothing to check. Name a source, such as a folder of videos.")
+    return int(check_sets(listed, config.data.workers) > 0)
+
+
+def pack(options: Namespace, overrides: Overrides) -> None:
+    data = _transcoding(options, overrides, "packing", ("data.workers", "data.tolerance"))
+    from soar_jax.data.packing import pack
+
+    folder = pack(options.source, options.name, options.short_side, data.workers, data.tolerance)
+    say(f"Packed. Use it as the source tfds:{folder}")
+
+
+def clips(options: Namespace, overrides: Overrides) -> int:
+    data = _transcoding(options, overrides, "cutting", ("data.workers",))
+    if not 0.5 <= options.shortest <= options.seconds / 2 <= 300:
+        raise SoarError("--shortest must be at least 0.5, and --seconds at least twice that and at most 600.")
+    from soar_jax.data.cutting import cut_clips
+
+    out = _local(options.out)
+    return int(cut_clips(options.source, out, options.seconds, options.shortest, options.short_side, data.workers) > 0)
+
+
+def _experiment(options: Namespace, overrides: Overrides) -> tuple[ConfigDict, str]:
+    config, name = _overridden(load_config(options.config), overrides), config_name(options.config)
+    if baseline := config.finetune.baseline:
+        name = f"{Path(baseline).name}-finetuned"
+    _start_process(options, workdir := options.workdir or f"runs/{name}")
+    if baseline:
+        from soar_jax.experiment.finetuning import inheriting
+
+        config = _overridden(inheriting(config), overrides)
+    return config, workdir
+
+
+def _transcoding(options: Namespace, overrides: Overrides, job: str, keys: Collection[str]) -> ConfigDict:
+    config = _overridden(default_config(), overrides)
+    check_values(config)
+    _refuse_settings(set(overrides) - set(keys), job)
+    if not 16 <= options.short_side <= 2160:
+        raise SoarError(f"--short-side must be from 16 to 2160, not {options.short_side}.")
+    return config.data
+
+
+def _overridden(config: ConfigDict, overrides: Overrides) -> ConfigDict:
+    for key, text in overrides.items():
+        override(config, key, text)
+    return config
+
+
+def _refuse_settings(keys: Collection[str], job: str) -> None:
+    if keys:
+        raise SoarError(f"config.{min(keys)} does not apply to {job}. See --help.")
+
+
+def _local(path: str) -> Path:
+    if "://" in path:
+        raise SoarError(f"{path} is not a local path. Use a folder on a mounted disk.")
+    return Path(path).expanduser().absolute()
+
+
+def _start_process(options: Namespace, workdir: str = "") -> None:
+    """Process-wide settings, which a library call must not impose on its caller."""
+    from soar_jax.runtime import hosts
+    from soar_jax.runtime.devices import keep_compilations
+    from soar_jax.runtime.storage import as_path, cache_dir, is_remote
+
+    meeting = [vars(options).get(name) for name in ("coordinator", "processes", "process_id")]
+    if 0 < meeting.count(None) < len(meeting):
+        raise SoarError("--coordinator, --processes and --process-id go together.")
+    if options.distributed or meeting[0]:
+        options.distributed = True
+        hosts.connect(*meeting)
+    # A pod's hosts are new after each preemption, and only the leader writes to the cache.
+    shared = bool(workdir) and (options.distributed or is_remote(workdir))
+    keep_compilations(
+        str(as_path(workdir) / "compilations" if shared else cache_dir("compilations")), bounded=not shared
+    )
+    if not hosts.is_leader():
+        sys.stdout = Path(os.devnull).open("w")  # noqa: SIM115

@@ -1,1 +1,0 @@
-"""From a checkpoint to scores and metrics. A higher score always means more unknown."""

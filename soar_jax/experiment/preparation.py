@@ -1,0 +1,107 @@
+"""Reads and checks all that a run needs, before it writes anything or starts any long work."""
+
+import copy
+import dataclasses
+import math
+
+from flax import nnx
+from ml_collections import ConfigDict
+
+from soar_jax.config.settings import is_finetuning
+from soar_jax.data.holdout import choose_held_out, divide
+from soar_jax.data.overlap import Roster
+from soar_jax.data.video_sets import VideoSet
+from soar_jax.experiment import sets as inputs
+from soar_jax.experiment.finetuning import check_baseline
+from soar_jax.experiment.scenes import SceneNetwork, given_scenes, scene_network
+from soar_jax.experiment.workdir import CALIBRATION_KEYS, Run, Workdir
+from soar_jax.models.backbones import BACKBONES
+from soar_jax.models.backbones.resnet_weights import translate, translate_dinov2
+from soar_jax.models.recognizer import Recognizer
+from soar_jax.runtime import hosts
+from soar_jax.runtime.terminal import warn
+from soar_jax.sources.classes import class_names
+from soar_jax.training import checkpoints
+from soar_jax.training.methods import method_of, uses_scenes
+from soar_jax.weights.reading import Weights, read_weights
+
+
+@dataclasses.dataclass(frozen=True)
+class Inputs:
+    run: Run
+    sources: dict[str, VideoSet]  # "train", whole, and the sets of outliers
+    parts: dict[str, VideoSet]  # of it: "train", and perhaps "calibration" and "test"
+    tested: dict[str, VideoSet]  # the other sources
+    weights: dict[str, Weights]  # by their setting
+    network: SceneNetwork | None
+
+    @property
+    def outliers(self) -> dict[str, VideoSet]:
+        return {name: videos for name, videos in self.sources.items() if name != "train"}
+
+    @property
+    def steps_per_epoch(self) -> int:
+        return math.ceil(len(self.parts["train"].videos) / self.run.config.train.batch_size)
+
+
+def is_started(folder: Workdir) -> bool:
+    """Tells whether the folder holds work that another experiment must not replace."""
+    return folder.has_results() or (folder.record.exists() and bool(checkpoints.latest_step(folder.checkpoints)))
+
+
+def read_inputs(config: ConfigDict, folder: Workdir) -> Inputs:
+    """`config` is valid, and its sources are absolute."""
+    baseline = Workdir(config.finetune.baseline) if is_finetuning(config) and config.finetune.baseline else None
+    requested = {key: config[key] for key in CALIBRATION_KEYS}
+    if started := hosts.on_leader(lambda: is_started(folder)):
+        folder.check_settings(config)
+        config = copy.deepcopy(config)
+        folder.keep_calibration(config)
+    listed = inputs.list_videos(config)
+    classes = class_names(listed["train"].videos)
+    inputs.check_classes(listed, classes)
+
+    keys = [] if baseline else ["model.weights", *["anchor.weights"] * method_of(config).anchored]
+    weights = {key: read_weights(config[key], key, folder.prepared_weights()) for key in keys if config[key]}
+    pretrained_values(weights, config)
+    digests = {key: each.digest for key, each in weights.items()}
+    network = scene_network(config, folder, training=True)
+    if network and uses_scenes(config):
+        digests["scenes.weights"] = network.identity
+    elif uses_scenes(config):
+        given_scenes(listed["train"].videos)
+
+    tested = inputs.verify_sets(listed, config, folder.examined())
+    overlaps = inputs.overlaps_of({name: Roster.of(videos) for name, videos in tested.items()})
+    inputs.check_overlaps(overlaps)
+    for overlap in overlaps:
+        warn("\n".join(f"Warning: {sentence}" for sentence in overlap.describe()))
+    sources = {name: tested.pop(name) for name in list(tested) if name.startswith(("train", "outliers"))}
+    digests |= {f"data.{name}": videos.listing for name, videos in sources.items()}
+    if baseline:
+        digests["finetune.baseline"] = check_baseline(baseline, folder, config, sources["train"])
+
+    earlier = folder.read() if started else baseline.read() if baseline else None
+    held_out = earlier.held_out if earlier else choose_held_out(sources["train"], _shares(config))
+    parts = divide(sources["train"], held_out)
+    fingerprints = earlier.parts if earlier else {name: videos.fingerprint for name, videos in parts.items()}
+    passed_over = {name: list(videos.passed_over) for name, videos in sources.items()}
+    run = Run(config, classes, digests, held_out, fingerprints, requested, passed_over)
+    return Inputs(run, sources, parts, tested, weights, network)
+
+
+def pretrained_values(weights: dict[str, Weights], config: ConfigDict) -> checkpoints.Variables:
+    values: checkpoints.Variables = {}
+    if backbone := weights.get("model.weights"):
+        model = nnx.eval_shape(lambda: Recognizer(BACKBONES[config.model.backbone], 1, rngs=nnx.Rngs(0)))
+        values |= translate(backbone.state_dict, model, classifier=False, origin=backbone.origin)
+    if anchor := weights.get("anchor.weights"):
+        found = translate_dinov2(anchor.state_dict, anchor.origin)
+        values |= {("anchor", "network", *path): value for path, value in found.items()}
+    return {("recognizer", *path): value for path, value in values.items()}
+
+
+def _shares(config: ConfigDict) -> dict[str, float]:
+    """Videos are held out only for the jobs that have no source of their own."""
+    shares = {"calibration": config.calibration.holdout, "test": config.calibration.holdout / 2}
+    return {name: share for name, share in shares.items() if share and not config.data[name]}

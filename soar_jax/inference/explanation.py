@@ -1,0 +1,69 @@
+"""Draws where a model found the evidence for its answer."""
+
+import functools
+from pathlib import Path
+
+import jax
+import matplotlib
+import numpy as np
+from flax import nnx
+from matplotlib import font_manager
+from PIL import Image, ImageDraw, ImageFont
+
+from soar_jax.config.settings import evaluation_side
+from soar_jax.data.canvas import cut_views
+from soar_jax.data.preprocess import normalised, rgb_clips
+from soar_jax.data.raw import RawClip, stack
+from soar_jax.data.views import View, span
+from soar_jax.inference.stored import StoredModel
+from soar_jax.models.recognizer import Recognizer
+from soar_jax.runtime.storage import replacing
+from soar_jax.video.footage import Footage
+from soar_jax.video.transcoding import write_mp4
+
+_HEIGHT, _CAPTION_HEIGHT = 256, 28
+_OPACITY = 0.6  # where the evidence is strongest
+
+
+def write_explanation(
+    model: StoredModel, footage: Footage, views: list[View], label: str, caption: str, out: Path
+) -> None:
+    """The clips follow one another, and a clip's crops stand side by side."""
+    config, views = model.config, sorted(set(views), key=lambda view: (view.frames, view.box))
+    look = nnx.jit(functools.partial(_cells, side=evaluation_side(config)))
+    seen = [look(model.recognizer, stack([raw])) for raw in cut_views(footage, views)]
+    clips = np.concatenate([np.asarray(clip) for clip, _ in seen])
+    logits = np.concatenate([np.asarray(cells[..., model.judge.classes.index(label)]) for _, cells in seen])
+    strength = np.asarray(
+        jax.image.resize((logits - logits.min()) / max(np.ptp(logits), 1e-6), clips.shape[:-1], "linear")
+    )
+
+    crops, (height, width) = len({view.box for view in views}), footage.geometry.with_short_side(_HEIGHT)
+    aspect = np.clip(width / height, 1 / 3, 3) if config.clip.whole_frame else crops
+    size, frames = (2 * round(_HEIGHT * aspect / 2), _HEIGHT), []
+    for first in range(0, len(views), crops):
+        for time in range(clips.shape[1]):
+            picture, heat = (np.hstack(list(x[first : first + crops, time])) for x in (clips, strength))
+            tint, share = 255 * matplotlib.colormaps["inferno"](heat)[..., :3], _OPACITY * heat[..., None]
+            frames.append(_captioned((1 - share) * picture + share * tint, size, caption))
+
+    rate = float(np.clip(config.clip.frames * footage.rate / span(footage, config.clip), 1, 30))
+    with replacing(out) as scratch:
+        if out.suffix.lower() == ".gif":
+            frames[0].save(scratch, save_all=True, append_images=frames[1:], duration=1000 / rate, loop=0)
+        else:
+            write_mp4(scratch, np.array(frames), round(rate))
+
+
+def _cells(recognizer: Recognizer, raw: RawClip, side: int) -> tuple[jax.Array, jax.Array]:
+    """The clip, and the logits of each cell of its feature map. Their mean is the clip's logits."""
+    clips = rgb_clips(raw, side)
+    return clips, recognizer.head(recognizer.backbone(normalised(clips), train=False))
+
+
+def _captioned(picture: np.ndarray, size: tuple[int, int], caption: str) -> Image.Image:
+    frame = Image.new("RGB", (size[0], size[1] + _CAPTION_HEIGHT))
+    frame.paste(Image.fromarray(picture.astype(np.uint8)).resize(size))
+    font = ImageFont.truetype(font_manager.findfont("DejaVu Sans"), 15)
+    ImageDraw.Draw(frame).text((6, size[1] + 5), " ".join(caption.split()), "white", font)
+    return frame

@@ -1,0 +1,130 @@
+"""Files that are either whole or absent, and results that are reused only for the inputs they came from."""
+
+import contextlib
+import hashlib
+import json
+import os
+import re
+import shutil
+import tempfile
+import uuid
+import zipfile
+from collections.abc import Collection, Iterator
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import numpy as np
+import platformdirs
+
+from soar_jax.runtime.errors import SoarError
+
+Arrays = dict[str, np.ndarray]
+AnyPath: TypeAlias = Any  # a pathlib.Path, or an epath.Path on gs://
+ARRAYS_FORMAT = 1
+
+
+def as_path(text: str | os.PathLike[str]) -> AnyPath:
+    if not is_remote(text):
+        return Path(os.path.normpath(Path(text).expanduser().absolute()))
+    if not str(text).startswith("gs://"):
+        raise SoarError(f"{text} is neither a local path nor on gs://. Mount it, and name the folder.")
+    import fsspec
+    from etils import epath
+
+    fsspec.config.conf.setdefault("gcs", {})["use_listings_cache"] = False  # it would hide what other hosts write
+    return epath.Path(text)
+
+
+def is_remote(path: AnyPath) -> bool:
+    return "://" in str(path)
+
+
+def remove_tree(folder: AnyPath) -> None:
+    if folder.exists():
+        folder.rmtree() if is_remote(folder) else shutil.rmtree(folder)
+
+
+def safe_name(name: str) -> str:
+    """Someone's text as the name of a file. Different texts stay different."""
+    safe = re.sub(r"[^\w.=+-]|^[.-]", "_", name)
+    return name if safe == name and len(name) <= 120 else f"{safe[:100]}-{fingerprint(name)[:8]}"
+
+
+def spreadsheet_text(text: str) -> str:
+    """For a cell of a CSV file, which a spreadsheet would otherwise run as a formula."""
+    return re.sub(r"^(?=\s*[=+\-@])", "'", text)
+
+
+def cache_dir(kind: str) -> Path:
+    """A folder for things that can be made again, shared by all runs."""
+    folder = Path(os.environ.get("SOAR_CACHE") or platformdirs.user_cache_dir("soar_jax")).absolute() / kind
+    folder.mkdir(parents=True, exist_ok=True)
+    return folder
+
+
+def fingerprint(*parts: Any) -> str:
+    """A digest of JSON-serialisable values."""
+    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:32]
+
+
+def file_digest(path: str | Path) -> str:
+    with Path(path).open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+@contextlib.contextmanager
+def replacing(path: AnyPath) -> Iterator[Path]:
+    """Yields a local scratch path that becomes `path` if the block succeeds."""
+    if is_remote(path):
+        with tempfile.TemporaryDirectory() as folder:
+            yield (scratch := Path(folder, path.name))
+            path.write_bytes(scratch.read_bytes())  # an object appears only once it is whole
+        return
+    path.parent.mkdir(parents=True, exist_ok=True)
+    scratch = path.with_name(f".{uuid.uuid4().hex}{path.suffix}")
+    try:
+        yield scratch
+        scratch.replace(path)
+    except OSError as error:
+        error.filename = error.filename or str(path)  # a full disk names no file
+        raise
+    finally:
+        scratch.unlink(missing_ok=True)
+
+
+def write_json(path: AnyPath, content: Any) -> None:
+    with replacing(path) as scratch:
+        scratch.write_text(json.dumps(content, indent=2) + "\n")
+
+
+def check_format(path: os.PathLike[str], found: int, known: int) -> None:
+    if found > known:
+        raise SoarError(f"{path} has format version {found}, and this release reads up to {known}. Upgrade soar_jax.")
+
+
+def save_arrays(path: AnyPath, arrays: Arrays, key: str = "") -> None:
+    """`key` stands for the inputs that the arrays came from."""
+    with replacing(path) as scratch:
+        np.savez(scratch, allow_pickle=False, format=ARRAYS_FORMAT, key=key, **arrays)
+
+
+def load_arrays(path: AnyPath, key: str | None = None, names: Collection[str] | None = None) -> Arrays | None:
+    """The arrays of an .npz file, or None if it is absent, damaged, or was saved under another `key`."""
+    with contextlib.suppress(FileNotFoundError, EOFError, zipfile.BadZipFile), path.open("rb") as file:
+        saved = np.lib.npyio.NpzFile(file)
+        check_format(path, int(saved["format"]), ARRAYS_FORMAT)
+        if key is None or saved["key"] == key:
+            return {
+                name: saved[name] for name in (saved.files if names is None else names) if name not in ("format", "key")
+            }
+    return None
+
+
+def is_saved(path: AnyPath, key: str) -> bool:
+    return load_arrays(path, key, names=()) is not None
+
+
+def read_arrays(path: AnyPath) -> Arrays:
+    if (arrays := load_arrays(path)) is None:
+        raise SoarError(f"{path} is missing or damaged. Delete it, and run the same command again.")
+    return arrays

@@ -1,0 +1,62 @@
+"""The threshold above which a video is called unknown, and what it does to the test videos."""
+
+import math
+from fractions import Fraction
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from soar_jax.scoring.outputs import Outputs
+from soar_jax.scoring.rules import Scorer
+
+
+class Calibration(NamedTuple):
+    score: str
+    threshold: float
+    window_threshold: float  # for a single clip of a long video, whose score varies more than a mean over clips
+    rejection: float  # the share of known videos that it should reject
+    videos: int
+    source: str  # "held_out", "calibration" or "test"
+
+    @property
+    def independent(self) -> bool:
+        """Whether the test videos had no part in it."""
+        return self.source != "test"
+
+    def describe(self) -> str:
+        kind = {"held_out": "held-out", "calibration": "calibration", "test": "test"}[self.source]
+        text = (
+            f"A video is unknown if its score, {self.score}, is above {self.threshold:.4g}. That is set on "
+            f"{self.videos} {kind} videos, to reject {100 * self.rejection:g}% of known ones."
+        )
+        if (needed := math.ceil(1 / self.rejection) - 1) > self.videos:
+            expected = 1 / (self.videos + 1)
+            text += f" That rate needs at least {needed} videos; with {self.videos}, expect about {expected:.0%}."
+        return text
+
+
+def conformal_threshold(scores: np.ndarray, rejection: float) -> float:
+    """A new video like those behind `scores` lies above it with a chance of at most `rejection`.
+
+    With too few scores for that promise, it is the largest.
+    """
+    rank = math.ceil((len(scores) + 1) * (1 - Fraction(str(rejection))))
+    return float(np.sort(scores)[min(rank, len(scores)) - 1])
+
+
+def calibrate(videos: Outputs, source: str, score: str, scorer: Scorer, rejection: float, crops: int) -> Calibration:
+    whole, windows = (np.asarray(scorer(each), np.float64) for each in (videos, videos.windows(crops)))
+    thresholds = (conformal_threshold(scores, rejection) for scores in (whole, windows))
+    return Calibration(score, next(thresholds), next(thresholds), rejection, len(whole), source)
+
+
+def by_class(rejected: np.ndarray, answers: np.ndarray, truths: np.ndarray, classes: list[str]) -> dict[str, Any]:
+    """For each class with test videos: their number, the share named rightly, and the share called unknown."""
+    return {
+        classes[number]: {
+            "videos": int((ours := truths == number).sum()),
+            "recall": float((answers[ours] == number).mean()),
+            "rejected": float(rejected[ours].mean()),
+        }
+        for number in np.unique(truths)
+    }

@@ -1,0 +1,1 @@
+"""From folders, tables, public layouts, packs and generators to lists of `Video` records."""

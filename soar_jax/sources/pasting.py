@@ -1,0 +1,60 @@
+"""Moves what moves in one video onto the still background of another, to test how much a model leans on the scene."""
+
+import collections
+import zlib
+
+import numpy as np
+from scipy import ndimage
+
+from soar_jax.runtime.errors import SoarError
+from soar_jax.sources.classes import class_key
+from soar_jax.video.media import Video
+
+LARGEST_SIDE = 256  # the short one
+_MEDIAN_FRAMES = 15
+_LEAST_CHANGE = 20.0  # of 255, in any channel
+_BLUR = 1 / 64  # of the short side: it drops specks, closes holes and softens the seam
+
+
+def with_backdrops(videos: list[Video], scenes: list[Video], same_class: bool) -> list[Video]:
+    """Gives each video one of the `scenes`, of its own class or of any other, chosen by its id alone."""
+    by_class = collections.defaultdict(list)
+    for scene in scenes:
+        by_class[class_key(scene.label or "")].append(scene)
+    allowed = {
+        key: [
+            members for other, members in by_class.items() if (other == key if same_class else other != key or not key)
+        ]
+        for key in {class_key(video.label or "") for video in videos}
+    }
+
+    def backdrop(video: Video) -> Video:
+        rng = np.random.default_rng(zlib.crc32(video.id.encode()))
+        if classes := allowed[class_key(video.label or "")]:
+            members = classes[rng.integers(len(classes))]
+            first = int(rng.integers(len(members)))
+            for scene in (members[place - len(members)] for place in range(first, first + len(members))):
+                if not _same_recording(video, scene):
+                    return scene
+        kind = "its own" if same_class else "another"
+        raise SoarError(f"{video.id} needs the scene of another recording of {kind} class. Name a source that has one.")
+
+    return [video._replace(backdrop=backdrop(video)) for video in videos]
+
+
+def median_frames(frames: int) -> list[int]:
+    """Those whose median is a video's background."""
+    return sorted({(2 * k + 1) * frames // (2 * _MEDIAN_FRAMES) for k in range(_MEDIAN_FRAMES)})
+
+
+def paste(frame: np.ndarray, background: np.ndarray, backdrop: np.ndarray) -> np.ndarray:
+    """Keeps an RGB frame [H, W, 3] where it differs from its own background, and shows the backdrop elsewhere."""
+    changed = np.abs(frame - background).max(-1) > _LEAST_CHANGE
+    nearby = ndimage.gaussian_filter(changed.astype(np.float32), _BLUR * min(changed.shape))
+    opacity = (5 * nearby - 1).clip(0, 1)[..., None]
+    return (opacity * frame + (1 - opacity) * backdrop).round().astype(np.uint8)
+
+
+def _same_recording(video: Video, other: Video) -> bool:
+    same_group = video.group is not None and video.group == other.group
+    return same_group or (video.uri, video.record) == (other.uri, other.record)

@@ -1,0 +1,67 @@
+"""Random access to the records of TFDS shards, ArrayRecord or TFRecord, without TensorFlow."""
+
+import functools
+import importlib
+import struct
+from collections.abc import Iterator
+from typing import Any
+
+from etils import epath
+
+from soar_jax.video.media import UnreadableVideoError
+
+_TFRECORD_HEADER, _TFRECORD_FOOTER = struct.Struct("<Q4x"), 4  # a length and its checksum; the content's checksum
+
+
+def load_readers() -> None:
+    """Imports what reading needs, ahead of the loader's threads, which would otherwise all do so at once."""
+    for module in ("tensorflow_datasets.proto", "array_record.python.array_record_data_source"):
+        importlib.import_module(module)
+
+
+def read_example(shard: str, position: int) -> Any:
+    """The features of one `tf.train.Example`, by name."""
+    # Imported here because TFDS takes a second to load, and most runs read plain files.
+    from google.protobuf.message import DecodeError
+    from tensorflow_datasets.proto import tf_example_pb2
+
+    try:
+        return tf_example_pb2.Example.FromString(_read_record(shard, position)).features.feature
+    except (OSError, RuntimeError, IndexError, ValueError, struct.error, DecodeError) as error:
+        raise UnreadableVideoError(f"{shard}, record {position}", "its shard is damaged or missing") from error
+
+
+def record_positions(shard: str) -> Iterator[int]:
+    if _is_array_record(shard):
+        yield from range(len(_array_records(shard)))
+        return
+    path, position = epath.Path(shard), 0
+    size = path.stat().length
+    with path.open("rb") as file:
+        while position + _TFRECORD_HEADER.size <= size:
+            yield position
+            file.seek(position)
+            position += _TFRECORD_HEADER.size + _TFRECORD_HEADER.unpack(file.read(12))[0] + _TFRECORD_FOOTER
+
+
+def _read_record(shard: str, position: int) -> bytes:
+    if _is_array_record(shard):
+        return _array_records(shard)[position]
+    with epath.Path(shard).open("rb") as file:
+        file.seek(position)
+        return file.read(*_TFRECORD_HEADER.unpack(file.read(_TFRECORD_HEADER.size)))
+
+
+def _is_array_record(shard: str) -> bool:
+    return ".array_record" in shard.rpartition("/")[2]
+
+
+def _array_records(shard: str) -> Any:
+    return _open_array_records(shard, 0 if "://" in shard else epath.Path(shard).stat().mtime)
+
+
+@functools.lru_cache(maxsize=128)  # each holds an open file
+def _open_array_records(shard: str, _version: int) -> Any:
+    from array_record.python.array_record_data_source import ArrayRecordDataSource
+
+    return ArrayRecordDataSource(shard)

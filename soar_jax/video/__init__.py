@@ -1,0 +1,1 @@
+"""From one file, folder of images or array to frames, by the video's own clock."""
