@@ -10,11 +10,11 @@ from pathlib import Path
 
 import numpy as np
 
-from soar_jax.experiment.trained_run import to_outputs
 from soar_jax.runtime.memory import restart_with_tuned_allocator
-from soar_jax.runtime.storage import Arrays, save_arrays
+from soar_jax.runtime.storage import Arrays, read_arrays, save_arrays
 from soar_jax.scoring.analysis import analyse
 from soar_jax.scoring.openness import open_macro_f1
+from soar_jax.scoring.outputs import Outputs
 from soar_jax.scoring.scores import SCORES, Reference
 
 SETS = {"train": (9537, 101), "test": (3783, 101), "unknown/mit": (30_500, 305)}  # videos and classes
@@ -29,7 +29,6 @@ def make_set(videos: int, classes: int, views: int, centres: np.ndarray, kernel:
         "ids": np.arange(videos).astype(str),
         "labels": np.char.zfill(numbers.astype(str), 3),
         "groups": np.full(videos, ""),
-        "scenes": np.full(videos, ""),
         "logits": (features @ kernel)[:, None] + rng.standard_normal((videos, views, 101), np.float32),
         "view_features": features.astype(np.float16)[:, None].repeat(views, 1),
         "features": features,
@@ -46,7 +45,7 @@ def main(views: int) -> None:
             save_arrays(Path(folder, f"{name}.npz"), make_set(videos, classes, views, centres, head["kernel"]))
         for evidence, default in (("exp", "uncertainty"), (None, "max_probability")):
             start = time.perf_counter()
-            sets = to_outputs({name: dict(np.load(Path(folder, f"{name}.npz"))) for name in SETS}, fusion=None)
+            sets = {name: Outputs(**read_arrays(Path(folder, f"{name}.npz")), encoded={}) for name in SETS}
             loaded = time.perf_counter()
             reference = Reference(sets["train"], sets["train"].labels.astype(int), head, evidence, dropout=0.5)
             analysis = analyse(sets, reference, CLASSES, SCORES, default, {})

@@ -19,6 +19,7 @@ from long_video import repeat_video
 
 from soar_jax import read_frames
 from soar_jax.config import default_config
+from soar_jax.config.options import LoaderOptions
 from soar_jax.data.loader import known_batches
 from soar_jax.data.video_sets import verify
 from soar_jax.sources.listing import read_source
@@ -73,7 +74,7 @@ def epoch(folder: Path) -> str:
     config = default_config()
     config.clip.update(frames=8, interval=1, short_side=64)
     videos = verify("train", read_source(str(folder / "clips"), "outliers"), 0, 0)
-    batches, peaks = known_batches(videos, config), []
+    batches, peaks = known_batches(videos, LoaderOptions.of(config)), []
     for _ in range(5):
         for _ in itertools.islice(batches, EPOCH_VIDEOS // config.train.batch_size // 5):
             pass

@@ -2,7 +2,6 @@
 
 import sys
 import timeit
-import types
 from pathlib import Path
 from typing import Any
 
@@ -14,33 +13,30 @@ import numpy as np
 from flax import nnx
 from timing import CLASSES, SCENES, Case, Result, read_case, serve
 
+from soar_jax.config.options import LossOptions, ModelOptions, StepOptions
 from soar_jax.config.settings import SETTINGS
-from soar_jax.data.preprocess import preprocess
+from soar_jax.data.preprocess import rgb_clips
 from soar_jax.data.raw import RawClip, canvas_side
-from soar_jax.inference.compiled import recognition
-from soar_jax.models.recognizer import Soar
+from soar_jax.inference.compiled import CompiledEncoder
+from soar_jax.models.encoders.recognizers import RecognizerEncoder
+from soar_jax.runtime.devices import compute_dtype
 from soar_jax.runtime.memory import restart_with_tuned_allocator
-from soar_jax.training.methods import architecture, uses_scenes
+from soar_jax.training.methods import METHODS
+from soar_jax.training.networks import Architecture, TrainedNetworks
 from soar_jax.training.step import Batch, Learner
 from soar_jax.video.colour import Colours, colour_matrix
 
 
-def make_config(case: Case) -> Any:
+def make_settings(case: Case) -> dict[str, Any]:
     """The paper's settings, without the dropout that would keep the two losses apart."""
-    changes = {"method": case.method, "model.backbone": case.backbone, "model.dropout": 0.0}
-    changes |= {
+    return {key: default for key, (default, _) in SETTINGS.items()} | {
+        "model.backbone": case.backbone,
+        "model.dropout": 0.0,
+        "model.precision": "bfloat16" if "bfloat16" in case.setting else "float32",
         "clip.frames": case.frames,
         "clip.size": case.size,
-        "clip.short_side": case.size,
         "train.batch_size": case.clips,
     }
-    changes |= {"model.precision": "bfloat16" if "bfloat16" in case.setting else "float32"}
-    config = types.SimpleNamespace()
-    for key, (default, _) in SETTINGS.items():
-        section, _, name = key.rpartition(".")
-        owner = vars(config).setdefault(section, types.SimpleNamespace()) if section else config
-        setattr(owner, name, changes.get(key, default))
-    return config
 
 
 def random_batch(case: Case) -> Batch:
@@ -56,7 +52,7 @@ def random_batch(case: Case) -> Batch:
     return Batch(clips, labels, rng.dirichlet(np.ones(SCENES), count).astype(np.float32))
 
 
-def random_weights(model: Soar) -> dict[tuple[Any, ...], np.ndarray]:
+def random_weights(model: TrainedNetworks) -> dict[tuple[Any, ...], np.ndarray]:
     rng, weights = np.random.default_rng(0), {}
     for path, variable in nnx.to_flat_state(nnx.state(model)):
         shape = variable.shape
@@ -73,18 +69,21 @@ def time_matmul() -> None:
 
 
 def time_network(case: Case) -> None:
-    config, batch = make_config(case), random_batch(case)
-    shape = architecture(config, CLASSES, SCENES * uses_scenes(config))
-    model = nnx.eval_shape(lambda: Soar(shape, rngs=nnx.Rngs(0)))
-    weights, prepare = random_weights(model), jax.jit(lambda raw: preprocess(raw, case.size))
+    settings, batch = make_settings(case), random_batch(case)
+    shape = Architecture(METHODS[case.method], ModelOptions.of(settings), LossOptions.of(settings), CLASSES, SCENES)
+    model = nnx.eval_shape(lambda: TrainedNetworks(shape, rngs=nnx.Rngs(0)))
+    weights, prepare = (
+        random_weights(model),
+        jax.jit(lambda raw: shape.backbone.pixels.normalise(rgb_clips(raw, case.size))),
+    )
     np.savez(
         Path(case.folder, "weights.npz"), allow_pickle=False, **{".".join(map(str, k)): weights[k] for k in weights}
     )
     np.savez(Path(case.folder, "inputs.npz"), clips=prepare(batch.clips), labels=batch.labels, scenes=batch.scenes)
     mesh = jax.sharding.Mesh(np.array(jax.devices()[:1]), ("data",))
     if case.task == "train":
-        learner = Learner(config, shape, 100, mesh)
-        state = jax.block_until_ready(learner.initial_state(weights))
+        learner = Learner(shape, StepOptions.of(settings), 100, mesh)
+        state = jax.block_until_ready(learner.initial_state(0, weights))
         weights.clear()
 
         def run() -> float:
@@ -94,7 +93,8 @@ def time_network(case: Case) -> None:
     else:
         for path, variable in nnx.to_flat_state(nnx.state(model)):
             variable.set_value(weights.pop(path))
-        forward = recognition(model.recognizer, config, mesh)
+        dtype = compute_dtype(shape.losses.precision)
+        forward = CompiledEncoder(RecognizerEncoder(model.recognizer), case.size, dtype, views=30, mesh=mesh)
         size = min(forward.batch_size, case.clips)
         parts = [RawClip(*(x[start : start + size] for x in batch.clips)) for start in range(0, case.clips, size)]
 

@@ -9,10 +9,11 @@ import numpy as np
 from timing import Case, read_case, serve
 
 from soar_jax.config import default_config
+from soar_jax.config.options import LoaderOptions
 from soar_jax.data.loader import known_batches
 from soar_jax.data.packing import pack
-from soar_jax.data.preprocess import MEAN, STD
 from soar_jax.data.video_sets import verify
+from soar_jax.models.pixels import IMAGENET
 from soar_jax.runtime.memory import restart_with_tuned_allocator
 from soar_jax.sources.listing import read_source
 
@@ -26,7 +27,7 @@ def ours(case: Case) -> Callable[[], float]:
 
     def run() -> float:
         # A new pipeline each turn, or it would read ahead while the others are timed. What it reads in vain counts.
-        batches = known_batches(videos, config, next(steps))
+        batches = known_batches(videos, LoaderOptions.of(config), next(steps))
         count = sum(len(numbers) for _, numbers in itertools.islice(batches, case.clips // 8))
         batches.close()
         return count
@@ -38,7 +39,10 @@ def mmaction(case: Case) -> Callable[[], float]:
     import decord
 
     cv2.setNumThreads(0)
-    rng, files = np.random.default_rng(0), [video.uri for video in read_source(f"{case.folder}/videos", "outliers")]
+    rng, files = (
+        np.random.default_rng(0),
+        [video.media.name for video in read_source(f"{case.folder}/videos", "outliers")],
+    )
     lengths = [len(decord.VideoReader(file)) for file in files]
     for number, file in enumerate(files if "jpeg" in case.setting else ()):
         for time, frame in enumerate(decord.VideoReader(file)[:].asnumpy()):
@@ -58,8 +62,8 @@ def mmaction(case: Case) -> Callable[[], float]:
         for frame, out in zip(frames, result, strict=True):
             frame = cv2.resize(cv2.resize(frame, (width, height))[top : top + side, left : left + side], (224, 224))
             out[...] = cv2.flip(frame, 1) if mirrored else frame
-            cv2.subtract(out, MEAN.astype(float)[None], out)
-            cv2.multiply(out, 1 / STD.astype(float)[None], out)
+            cv2.subtract(out, np.array([IMAGENET.mean]), out)
+            cv2.multiply(out, 1 / np.array([IMAGENET.deviation]), out)
         return result.transpose(3, 0, 1, 2)
 
     return lambda: sum(len(np.stack([clip(next(order)) for _ in range(8)])) for _ in range(case.clips // 8))

@@ -8,7 +8,6 @@ DATA holds the class folders of train, test and unknown. Calling again carries o
 
 import argparse
 import collections
-import dataclasses
 import re
 from pathlib import Path
 
@@ -19,17 +18,17 @@ from tabulate import tabulate
 from soar_jax import detection_metrics
 from soar_jax.config import load_config
 from soar_jax.data.video_sets import verify
-from soar_jax.experiment.evaluate import reference_of
 from soar_jax.experiment.train import trained
-from soar_jax.experiment.trained_run import Embedder, to_outputs
+from soar_jax.experiment.trained_run import TrainedRun
+from soar_jax.models.variables import dotted
 from soar_jax.runtime.devices import keep_compilations
 from soar_jax.runtime.memory import restart_with_tuned_allocator
 from soar_jax.runtime.storage import Arrays, cache_dir
 from soar_jax.scoring import rules
-from soar_jax.scoring.anchored import STREAM_WEIGHTS, balance_gains, fit_fusion
+from soar_jax.scoring.anchored import STREAM_WEIGHTS, balance_gains, fit_regression
 from soar_jax.scoring.outputs import Outputs
 from soar_jax.scoring.rules import Scorer
-from soar_jax.scoring.scores import SCORES, fit_score
+from soar_jax.scoring.scores import SCORES, Reference, fit_score
 from soar_jax.sources.classes import class_numbers
 from soar_jax.sources.listing import read_source
 from soar_jax.training.methods import METHODS
@@ -62,21 +61,28 @@ def run(data: Path, out: Path, method: str, seed: int, shift: bool) -> tuple[dic
         sets |= {"train": inputs.parts["train"]} if method == "anchored" else {}
         for name, source in _SHIFTED.items() if shift else ():
             sets[name] = verify(name, read_source(source.format(data), "test"), 0, 0)
-        embedder = Embedder(inputs.run, folder)
+        encoders = TrainedRun(inputs.run, folder)
         for name, videos in sets.items():
-            embedder.save_outputs(name, videos.fingerprint, lambda videos=videos: videos)  # type: ignore[misc]
+            encoders.encode_set(name, videos.fingerprint, lambda videos=videos: videos)  # type: ignore[misc]
     jax.clear_caches()
-    saved = {name: embedder.read_outputs(name) for name in sets}
-    reference = reference_of(
-        inputs.run, {"train": to_outputs(saved, None)["calibration"]}, embedder
-    )  # only its head is used
-    if method == "anchored":
-        reference, method = dataclasses.replace(reference, evidence=config.model.evidence), "edl"
-    return saved, fit_score(SCORES, METHODS[method].score, reference), inputs.run.classes
+    saved = {name: vars(encoders.read_set(name)) for name in sets}
+    arrays = {name: each["about"] | each["features"] for name, each in saved.items()}
+    # Each method's own score fits nothing but the head, so any outputs will do for the training videos'.
+    outputs = to_outputs(arrays)["calibration"]
+    evidence = config.model.evidence if METHODS[method].evidential else None
+    reference = Reference(outputs, outputs.labels, dotted(encoders.recognizer.head), evidence, config.model.dropout)
+    score = METHODS["edl" if method == "anchored" else method].score
+    return arrays, fit_score(SCORES, score, reference), inputs.run.classes
+
+
+def to_outputs(saved: dict[str, Arrays]) -> dict[str, Outputs]:
+    """Makes each set's outputs from its saved arrays."""
+    fields = ("ids", "labels", "groups", "logits", "view_features", "features")
+    return {name: Outputs(**{field: arrays[field] for field in fields}, encoded={}) for name, arrays in saved.items()}
 
 
 def measure(saved: dict[str, Arrays], scorer: Scorer, classes: list[str], evidence: str | None) -> Figures:
-    sets: dict[str, Outputs] = to_outputs(saved, None)
+    sets: dict[str, Outputs] = to_outputs(saved)
 
     def accuracy(name: str) -> float:
         return np.mean(np.array(classes)[rules.ranking(sets[name], evidence)[:, 0]] == sets[name].labels)
@@ -100,12 +106,14 @@ def ablate(saved: dict[str, Arrays], anchored: dict[str, Arrays], classes: list[
     )
     rows = {}
     for row, (streams, gains) in _ABLATIONS.items():
-        fusion = fit_fusion(features["train"], train, len(classes), streams)
+        fusion = fit_regression(features["train"], train, len(classes), streams)
         if gains:
             fusion = fusion._replace(gains=np.array(gains, np.float32))
         else:
             fusion = balance_gains(fusion, saved["calibration"]["logits"], features["calibration"], held_out)
-        fused = {name: each | {"logits": fusion(each["logits"], features[name])} for name, each in saved.items()}
+        fused = {
+            name: each | {"logits": fusion(each | {"anchor_features": features[name]})} for name, each in saved.items()
+        }
         rows[row] = measure(fused, rules.max_logit, classes, None)
     return rows
 

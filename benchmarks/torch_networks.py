@@ -92,7 +92,7 @@ class SlowFast(nn.Module):
         return torch.cat([fast.unflatten(2, (-1, 4)).mean(3), slow], 1), None
 
 
-class Fusion(nn.Module):
+class AnchoredHead(nn.Module):
     def __init__(self) -> None:
         super().__init__()
         self.levels = nn.ModuleList(Unit(1024, 1024, (1, 1, 1), groups=32) for _ in range(2))
@@ -109,7 +109,7 @@ class Pyramid(nn.Module):
         self.spatial, self.side = (Unit(1024, 2048, (1, 3, 3), (1, 2, 2)) for _ in range(2))
         self.temporal = nn.ModuleList(conv(2048, 1024, (3, 1, 1), groups=32) for _ in range(2))
         self.upward, self.output = conv(1024, 1024, (3, 1, 1)), Unit(4096, 2048, (1, 1, 1))
-        self.fusions = nn.ModuleList([Fusion(), Fusion()])
+        self.fusions = nn.ModuleList([AnchoredHead(), AnchoredHead()])
 
     def forward(self, clips: Tensor) -> tuple[Tensor, Tensor | None]:
         stages = self.trunk.stages

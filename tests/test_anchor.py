@@ -16,11 +16,12 @@ from sklearn.utils.class_weight import compute_sample_weight
 from torch.nn import functional as F
 
 import soar_jax
-from soar_jax.models.backbones.resnet_weights import assign, translate_dinov2
 from soar_jax.models.encoders import dinov2
 from soar_jax.models.encoders.anchor import Anchor
-from soar_jax.scoring import anchored as fusion
-from soar_jax.scoring.judge import logits_of
+from soar_jax.models.pixels import IMAGENET
+from soar_jax.models.variables import assign
+from soar_jax.scoring import anchored
+from soar_jax.scoring.judge import outputs_of
 
 
 @pytest.fixture(scope="module")
@@ -62,13 +63,14 @@ def class_tokens(state_dict, images):
 def test_both_streams_match_pytorch(state_dict):
     anchor, clips = nnx.eval_shape(Anchor), np.random.default_rng(1).standard_normal((2, 5, 40, 40, 3), np.float32)
     clips[1] = clips[1, 0]  # nothing moves
-    assign(anchor.network, translate_dinov2(state_dict, "test"))
+    assign(anchor, anchor.import_weights(state_dict, "test"))
     frames = torch.tensor(clips).movedim(-1, 2)
     moving = frames[:, 2] - frames.median(1).values
     moving = (0.7 * moving / (moving.square().mean((1, 2, 3), keepdim=True).sqrt() + 0.02)).clamp(-3, 3)
     streams = (F.interpolate(x, side, mode="bilinear") for x, side in ((frames[:, 2], 168), (moving, 126)))
     expected = torch.cat([class_tokens(state_dict, images) for images in streams], 1)
-    np.testing.assert_allclose(nnx.jit(Anchor.__call__)(anchor, clips), expected, atol=2e-4)
+    found = nnx.jit(Anchor.__call__, static_argnums=2)(anchor, IMAGENET.restore(clips), "float32")
+    np.testing.assert_allclose(found["anchor_features"], expected, atol=2e-4)
 
 
 def test_other_weights_are_refused(state_dict):
@@ -76,7 +78,7 @@ def test_other_weights_are_refused(state_dict):
     del changed["layernorm.weight"]
     faults = "missing: layernorm.weight\n  unexpected: register_tokens\n  wrong shape: layernorm.bias"
     with pytest.raises(soar_jax.SoarError, match=faults):
-        translate_dinov2(changed, "big.pth")
+        dinov2.translate_dinov2(changed, "big.pth")
 
 
 def clusters(labels, seed, spread=1.0):
@@ -99,10 +101,10 @@ def test_the_regression_is_scikit_learns_and_few_centres_come_close(monkeypatch)
     balance = compute_sample_weight("balanced", labels.repeat(2))
     ridge = KernelRidge(0.1, kernel="rbf", gamma=0.5).fit(points(features), np.eye(3)[labels.repeat(2)], balance)
     expected = ridge.predict(points(queries)).reshape(30, 2, 3)
-    monkeypatch.setattr(fusion, "_ROWS_AT_ONCE", 50)
-    np.testing.assert_allclose(fusion.fit_fusion(features, labels, 3).regression(queries), expected, atol=1e-4)
-    monkeypatch.setattr(fusion, "_FEWEST_CENTRES", 90)
-    fitted = fusion.fit_fusion(features, labels, 3)
+    monkeypatch.setattr(anchored, "_ROWS_AT_ONCE", 50)
+    np.testing.assert_allclose(anchored.fit_regression(features, labels, 3).regression(queries), expected, atol=1e-4)
+    monkeypatch.setattr(anchored, "_FEWEST_CENTRES", 90)
+    fitted = anchored.fit_regression(features, labels, 3)
     assert len(fitted.centres) == 90 and np.abs(fitted.regression(queries) - expected).mean() < 0.05
 
 
@@ -113,13 +115,15 @@ def test_whichever_part_tells_the_classes_apart_leads(telling):
     def outputs(seed):
         logits = np.random.default_rng(seed).normal(0, 3, (120, 2, 3))
         logits = 0.1 * logits + 3 * np.eye(3)[labels, None] if telling == "head" else logits
-        return {"labels": labels.astype(str), "logits": logits, "anchor_features": clusters(labels, seed + 9, spread)}
+        return {"view_features": logits, "logits": logits, "anchor_features": clusters(labels, seed + 9, spread)}
 
     saved = {name: outputs(seed) for seed, name in enumerate(("train", "calibration", "test"))}
-    fitted = fusion.fusion_for(saved, ["0", "1", "2"])
+    fitted = anchored.fit_anchored_head(
+        3, *(anchored.Labelled(saved[name], labels) for name in ("train", "calibration"))
+    )
     trained, anchor = fitted.gains
     assert (trained / anchor > 0.25) if telling == "head" else (trained / anchor < 0.025)
-    assert np.mean(logits_of(saved["test"], fitted).mean(1).argmax(1) == labels) > 0.97
+    assert np.mean(outputs_of(saved["test"], fitted).logits.mean(1).argmax(1) == labels) > 0.97
 
 
 def test_a_run_trains_edls_weights_and_gives_one_score_everywhere(data, state_dict, tmp_path, no_more_reports):
@@ -131,8 +135,7 @@ def test_a_run_trains_edls_weights_and_gives_one_score_everywhere(data, state_di
         data, run := tmp_path / "anchored", **settings | {"data.calibration": held}, method="anchored"
     )
     assert status == 0, output
-    ours = weights(run)
-    np.testing.assert_equal({path: ours[path] for path in ours if path[1] != "anchor"}, weights(tmp_path / "edl"))
+    np.testing.assert_equal(weights(run), weights(tmp_path / "edl"))
 
     file.unlink()  # the run has its own copy
     assert soar("evaluate", "--workdir", run, **{"data.test": data / "test"})[0] == 0

@@ -12,9 +12,10 @@ from test_pretrained import evaluate, load, relative_error
 from torch_reference import ImageResNet, save_mmaction
 
 from soar_jax import SoarError
+from soar_jax.experiment.choices import architecture_of
 from soar_jax.models import BACKBONES
-from soar_jax.models.recognizer import Soar
-from soar_jax.training.methods import METHODS, architecture
+from soar_jax.training.methods import METHODS
+from soar_jax.training.networks import TrainedNetworks
 from soar_jax.training.objective import objective
 from soar_jax.weights.reading import read_weights
 
@@ -41,7 +42,7 @@ def differentiate(config, model):
     @functools.partial(jax.grad, has_aux=True)
     def gradient(params, statistics, batch):
         model = nnx.merge(graph, params, statistics, copy=True)
-        loss, metrics = objective(model, *batch, jax.random.key(0), config)
+        loss, metrics = objective(model, *batch, jax.random.key(0), architecture_of(config, 5, 4))
         return loss, (metrics, nnx.state(model, nnx.BatchStat))
 
     return gradient(params, statistics, batch())
@@ -78,8 +79,8 @@ def test_every_method_fits_with_outliers(name, slim):
         config = make(f"model.backbone={name} method={method}")[0]
 
         def terms(config=config):
-            model = Soar(architecture(config, 5), rngs=nnx.Rngs(0))
-            return objective(model, clips, labels, None, jax.random.key(0), config, clips)[1]
+            model = TrainedNetworks(architecture_of(config, 5), rngs=nnx.Rngs(0))
+            return objective(model, clips, labels, None, jax.random.key(0), architecture_of(config, 5), clips)[1]
 
         own = {"dear": "debiasing_loss", "bnn": "complexity_loss", "softmax": "action_loss", "anchored": "action_loss"}
         assert {own[method], "exposure_loss"} < set(jax.eval_shape(terms))

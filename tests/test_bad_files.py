@@ -11,6 +11,7 @@ from videos import damage_middle, video_set, waves, write_classes, write_image, 
 
 from soar_jax import SoarError
 from soar_jax.config import default_config
+from soar_jax.config.options import LoaderOptions
 from soar_jax.data.loader import known_batches
 
 REASONS = {
@@ -84,7 +85,7 @@ def batches(videos, first, count, workers=1):
     config = default_config()
     config.clip.update(frames=8, interval=1, short_side=32)
     config.train.batch_size, config.data.workers = 5, workers
-    return list(itertools.islice(known_batches(videos, config, first), count))
+    return list(itertools.islice(known_batches(videos, LoaderOptions.of(config), first), count))
 
 
 def test_training_replaces_bad_videos_the_same_way_every_time_and_names_them(clips, capsys):

@@ -9,6 +9,7 @@ from torch.nn import functional as F
 from torch_reference import batch_norm, linear
 
 from soar_jax.config import default_config
+from soar_jax.config.options import LossOptions
 from soar_jax.losses.dear import hsic
 from soar_jax.models.bayesian import BayesianLinear
 from soar_jax.models.debiasing import DebiasingBranches
@@ -26,7 +27,10 @@ def check(method, module, inputs, reference, progress=0.25):
     def loss(params, inputs):
         module = nnx.merge(graph, params, rest, copy=True)
         maps, features, logits = (inputs.get(name) for name in ("map", "features", "logits"))
-        terms = METHODS[method].terms(Forward(maps, features, logits, LABELS, module, module, KEY, progress, config))
+        given = {"feature_map": maps, "features": features, "logits": logits, "labels": LABELS, "key": KEY}
+        given |= {"head": module, "auxiliary": module, "progress": progress, "options": LossOptions.of(config)}
+        forward = Forward(**dict.fromkeys(Forward._fields) | given)
+        terms = {name: loss for term in METHODS[method].terms for name, loss in term(forward).items()}
         terms = {name: weight * values.mean() for name, (weight, values) in terms.items()}
         return sum(terms.values()), terms
 

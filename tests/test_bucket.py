@@ -15,13 +15,13 @@ from runs import settings_for, train, weights
 from torch_reference import ImageResNet
 
 import soar_jax
-from soar_jax.data import verification
-from soar_jax.experiment import scenes
 from soar_jax.experiment.preparation import read_inputs
+from soar_jax.experiment.set_pass import SetPass
 from soar_jax.experiment.workdir import Workdir
 from soar_jax.runtime import locking
 from soar_jax.runtime.storage import as_path
 from soar_jax.training.logs import read_log
+from soar_jax.video.files import File
 
 
 class Bucket(MemoryFileSystem):
@@ -95,8 +95,8 @@ def test_after_prepare_a_bare_machine_repeats_nothing(data, tmp_path, monkeypatc
 
     file.unlink()
     monkeypatch.setenv("SOAR_CACHE", str(tmp_path / "empty"))
-    monkeypatch.setattr(scenes, "run_pass", None)
-    monkeypatch.setattr(verification, "examine_video", None)
+    monkeypatch.setattr(SetPass, "run", None)
+    monkeypatch.setattr(File, "examine", None)
     folder = Workdir(shutil.move(tmp_path / "run", tmp_path / "mounted"))
     inputs = read_inputs(folder.read().config, folder)
     assert inputs.run.inputs == folder.read().inputs

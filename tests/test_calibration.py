@@ -15,6 +15,7 @@ from soar_jax.config import default_config
 from soar_jax.data.holdout import choose_held_out, divide, with_groups
 from soar_jax.data.video_sets import Faults, VideoSet
 from soar_jax.scoring.threshold import conformal_threshold
+from soar_jax.video.files import File
 from soar_jax.video.media import Video
 
 SHARES = {"calibration": 0.2, "test": 0.1}
@@ -22,7 +23,7 @@ SHARES = {"calibration": 0.2, "test": 0.1}
 
 def listed(ids, digests=None):
     videos = with_groups(
-        [Video(name, name, name.partition("/")[0]) for name in ids], default_config().data.group_pattern
+        [Video(name, File(name), name.partition("/")[0]) for name in ids], default_config().data.group_pattern
     )
     digests = np.arange(1, len(ids) + 1, dtype=np.uint64) if digests is None else np.array(digests, np.uint64)
     return VideoSet(videos, digests, Faults("train", videos, 0.05), digests)
@@ -37,9 +38,9 @@ def test_the_threshold_keeps_its_promise_and_no_lower_one_would(count, rejection
 
 def test_groups_come_from_the_source_then_the_name_then_the_subfolder():
     videos = [
-        Video(name, name, "run") for name in ("run/v_Run_g08_c01.avi", "run/anna/1.mp4", "run/2.mp4", "x/y/3.mp4")
+        Video(name, File(name), "run") for name in ("run/v_Run_g08_c01.avi", "run/anna/1.mp4", "run/2.mp4", "x/y/3.mp4")
     ]
-    videos.append(Video("run/anna/4.mp4", "", "run", "given"))
+    videos.append(Video("run/anna/4.mp4", File(""), "run", "given"))
     assert [v.group for v in with_groups(videos, default_config().data.group_pattern)] == [
         "v_Run_g08",
         "anna",
@@ -47,7 +48,7 @@ def test_groups_come_from_the_source_then_the_name_then_the_subfolder():
         None,
         "given",
     ]
-    assert with_groups([Video("run/cam7_12.mp4", "", "run")], r"cam\d+")[0].group == "cam7"
+    assert with_groups([Video("run/cam7_12.mp4", File(""), "run")], r"cam\d+")[0].group == "cam7"
 
 
 @given(st.lists(st.integers(8, 30), min_size=2, max_size=5), st.integers(0, 99))

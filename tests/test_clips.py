@@ -13,24 +13,29 @@ from videos import footage, mean_error, video_set, waves, write_classes, write_v
 
 from soar_jax import read_frames
 from soar_jax.config import default_config, load_config
-from soar_jax.data import preprocess
-from soar_jax.data.canvas import cut_views
+from soar_jax.config.options import ClipOptions, LoaderOptions
+from soar_jax.data import preprocess as preprocessing
+from soar_jax.data.canvas import cut_views, decode_all
 from soar_jax.data.loader import known_batches, outlier_batches
-from soar_jax.data.preprocess import MEAN, STD, preprocess, rgb_clips
+from soar_jax.data.preprocess import rgb_clips
 from soar_jax.data.raw import stack
-from soar_jax.data.views import evaluation_views, scene_view, training_view
-from soar_jax.inference.batching import infer
+from soar_jax.data.views import EvaluationViewer, SceneViewer, training_view
+from soar_jax.inference.batching import encode_all
 from soar_jax.runtime import hosts
+from soar_jax.runtime.errors import UnreadableVideoError
 from soar_jax.sources.listing import read_source
 from soar_jax.video.clock import Clock
 from soar_jax.video.colour import Jitter
-from soar_jax.video.footage import Footage, open_footage
-from soar_jax.video.media import UnreadableVideoError
+from soar_jax.video.footage import Footage
 from soar_jax.video.pictures import Geometry
 
 
 def ucf_like(frames):
     return Footage(Clock(frames, 25.0), Geometry((240, 320)), None)
+
+
+def evaluation_views(video, clip, clips, crops):
+    return EvaluationViewer(ClipOptions(**clip), clips, crops).views(video)
 
 
 def small_config():
@@ -42,7 +47,7 @@ def small_config():
 
 def rendered(path, views, size):
     raw = jax.tree.map(lambda *parts: np.stack(parts), *cut_views(footage(path), views))
-    return np.asarray(jax.jit(lambda raw: preprocess(raw, size))(raw)) * STD + MEAN
+    return np.asarray(jax.jit(lambda raw: rgb_clips(raw, size))(raw))
 
 
 def resized(frames, size, antialias=False):
@@ -120,7 +125,7 @@ def test_any_video_reaches_the_device_in_one_shape_and_looks_right(tmp_path, sto
 
 def test_the_scene_view_squashes_the_whole_frame(tmp_path):
     path = write_video(tmp_path / "video.mp4", waves(20, 120, 400))
-    view = scene_view(footage(path), 4)
+    view = SceneViewer(4).views(footage(path))[0]
     expected = resized(read_frames(path, [2, 7, 12, 17]), (256, 256))[:, 16:240, 16:240]
     assert mean_error(rendered(path, [view], 224)[0], expected) < 1.5
 
@@ -134,7 +139,7 @@ def test_a_batch_depends_on_the_seed_and_step_alone(videos):
     def batches(first, count, seed=0, workers=1):
         config = small_config()
         config.seed, config.data.workers = seed, workers
-        return list(itertools.islice(known_batches(videos, config, first), count))
+        return list(itertools.islice(known_batches(videos, LoaderOptions.of(config), first), count))
 
     whole = batches(0, 6)
     np.testing.assert_equal(batches(4, 2, workers=3), whole[4:])
@@ -148,17 +153,19 @@ def test_a_batch_depends_on_the_seed_and_step_alone(videos):
 def test_hosts_share_each_microbatch_out(videos, monkeypatch):
     config = small_config()
     config.train.update(batch_size=8, microbatch_size=4, balanced=True)
-    whole = next(known_batches(videos, config, 3))[0].luma.reshape(2, 2, 2, -1)
+    whole = next(known_batches(videos, LoaderOptions.of(config), 3))[0].luma.reshape(2, 2, 2, -1)
     monkeypatch.setattr(hosts, "count", lambda: 2)
     for host in (0, 1):
         monkeypatch.setattr(hosts, "index", lambda host=host: host)
-        np.testing.assert_array_equal(next(known_batches(videos, config, 3))[0].luma.reshape(2, 2, -1), whole[:, host])
+        np.testing.assert_array_equal(
+            next(known_batches(videos, LoaderOptions.of(config), 3))[0].luma.reshape(2, 2, -1), whole[:, host]
+        )
 
 
 def test_balanced_batches_take_classes_evenly_and_their_videos_in_turn(videos):
     config = small_config()
     config.train.balanced = True
-    batches = itertools.islice(known_batches(videos.subset([0, 1, 2, 3]), config), 3)
+    batches = itertools.islice(known_batches(videos.subset([0, 1, 2, 3]), LoaderOptions.of(config)), 3)
     assert np.bincount(np.concatenate([numbers for _, numbers in batches])).tolist() == [2, 2, 2, 6]
 
 
@@ -167,10 +174,10 @@ def test_outliers_are_mixed_by_size_or_by_weight(mix, share):
     config = small_config()
     config.exposure.mix = mix
     sets = [video_set("noise:bernoulli::count=2"), video_set("noise:gaussian::count=6")]
-    batches = list(itertools.islice(outlier_batches(sets, config), 4))
+    batches = list(itertools.islice(outlier_batches(sets, LoaderOptions.of(config)), 4))
     binary = [len(np.unique(clip)) == 2 for batch in batches for clip in batch.luma]
     assert np.mean(binary) == share
-    np.testing.assert_equal(next(outlier_batches(sets, config, 3)), batches[3])
+    np.testing.assert_equal(next(outlier_batches(sets, LoaderOptions.of(config), 3)), batches[3])
 
 
 def test_every_view_is_served_and_equal_views_only_once(videos):
@@ -181,14 +188,14 @@ def test_every_view_is_served_and_equal_views_only_once(videos):
         seen.append(len(raw.luma))
         return {"luma": raw.luma}
 
-    def choose(path):
-        return footage(path), evaluation_views(footage(path), clip, 3, 1)
-
-    network.batch_size, paths = 4, [video.uri for video in videos.videos[:3]]
-    results = list(infer(network, ["absent", *paths[:2], "absent", paths[2], "absent"], choose, workers=2))
+    network.batch_size, paths = 4, [video.media.path for video in videos.videos[:3]]
+    viewer = EvaluationViewer(ClipOptions(**clip), 3, 1)
+    decoded = decode_all(["absent", *paths[:2], "absent", paths[2], "absent"], footage, viewer, workers=2)
+    results = list(encode_all([network], decoded))
     assert seen == [4, 4] and all(isinstance(results[n], UnreadableVideoError) for n in (0, 3, 5))
     for path, n in zip(paths, (1, 2, 4), strict=True):
-        np.testing.assert_array_equal(results[n]["luma"], [raw.luma for raw in cut_views(*choose(path))])
+        clips = cut_views(footage(path), viewer.views(footage(path)))
+        np.testing.assert_array_equal(results[n][0]["luma"], [raw.luma for raw in clips])
 
 
 @pytest.mark.parametrize(("rate", "expected"), [(25, [0, 8, 16, 24]), (60, [0, 19, 38, 57]), (2, [0, 0, 1, 1])])
@@ -224,7 +231,7 @@ def test_jitter_changes_brightness_contrast_saturation_and_hue():
 def test_noise_reaches_the_network_with_its_distribution(kind, deviation, clipped):
     clip = small_config().clip
     clip.short_side = 64
-    source = open_footage(read_source(f"noise:{kind}", "unknown")[0])
+    source = read_source(f"noise:{kind}", "unknown")[0].media.open()
     rgb = np.asarray(rgb_clips(stack(cut_views(source, evaluation_views(source, clip, 1, 1))), 64))[0] / 255
     assert (rgb.mean(), rgb.std(), np.isin(rgb, [0, 1]).mean()) == pytest.approx((0.5, deviation, clipped), abs=0.015)
     assert abs(np.corrcoef(rgb.transpose(0, 3, 1, 2).reshape(12, -1)) - np.eye(12)).max() < 0.12

@@ -8,7 +8,8 @@ import torch
 
 from soar_jax import SoarError
 from soar_jax.config import default_config, flatten, from_flat, load_config, override
-from soar_jax.experiment.conflicts import validate
+from soar_jax.config.options import OptimizerOptions
+from soar_jax.experiment.choices import check_config
 from soar_jax.losses.evidential import EVIDENCE
 from soar_jax.models.backbones import BACKBONES
 from soar_jax.training.optimizer import learning_rate, make_optimizer
@@ -29,7 +30,7 @@ from soar_jax.training.optimizer import learning_rate, make_optimizer
 def test_bundled_configs_are_valid_and_survive_json(name):
     config = load_config(name)
     config.data.train = "clips"
-    validate(config)
+    check_config(config)
     assert from_flat(json.loads(json.dumps(flatten(config)))) == config
 
 
@@ -38,7 +39,7 @@ def test_every_backbone_and_evidence_function_can_be_chosen():
     for key, choices in {"model.backbone": BACKBONES, "model.evidence": EVIDENCE}.items():
         for choice in choices:
             override(config, key, choice)
-            validate(config)
+            check_config(config)
             assert config[key] == choice
 
 
@@ -60,6 +61,7 @@ def test_overrides_are_read_by_the_type_of_the_setting():
         ("train.epoch=3", r"Did you mean config\.train\.epochs"),
         ("train.epochs=2.5", "config.train.epochs must be a whole number"),
         ("clip.flip=maybe", "True or False"),
+        ("model.backbone=i3d", "backbone must be one of i3d_r50"),
         ("method=sore", "one of anchored, soar, edl, softmax"),
         ("train.learning_rate=nan", "learning_rate must be above 0"),
         ("train.batch_size=24", "multiple of config.train.microbatch_size"),
@@ -82,13 +84,13 @@ def test_bad_settings_are_named(settings, message):
     with pytest.raises(SoarError, match=message):
         for setting in settings.split():
             override(config, *setting.split("="))
-        validate(config)
+        check_config(config)
 
 
 def test_the_papers_optimiser_follows_pytorch_through_both_decays():
     config = load_config("soar")
     config.train.weight_decay = 0.1  # large enough to see
-    optimizer, _ = make_optimizer(config, steps_per_epoch=2)
+    optimizer, _ = make_optimizer(OptimizerOptions.of(config), steps_per_epoch=2)
     ours = np.array([1.0, -2.0], np.float32)
     state, theirs = optimizer.init(ours), torch.tensor(ours, requires_grad=True)
     sgd = torch.optim.SGD([theirs], lr=0.001, momentum=0.9, nesterov=True, weight_decay=0.1)
@@ -112,7 +114,7 @@ def test_the_cosine_schedule_warms_up_and_ends_at_zero():
 def test_finetuning_follows_the_atypical_paper_whatever_trained_the_baseline():
     config = load_config("demo")
     config.data.outliers, config.finetune.epochs = "noise:gaussian", 5
-    optimizer, _ = make_optimizer(config, steps_per_epoch=4)
+    optimizer, _ = make_optimizer(OptimizerOptions.of(config), steps_per_epoch=4)
     ours = np.array([100.0, -200.0], np.float32)
     state, theirs = optimizer.init(ours), torch.tensor(ours, requires_grad=True)
     sgd = torch.optim.SGD([theirs], lr=0.001, momentum=0.9, nesterov=True, weight_decay=5e-4)
@@ -128,7 +130,7 @@ def test_tsm_has_its_own_rates_and_decays():
     config = load_config("soar:tsm")
     config.train.weight_decay = 0.5
     params = {part: {"kernel": np.ones((1, 1)), "bias": np.ones(1)} for part in ("backbone", "head")}
-    optimizer, _ = make_optimizer(config, steps_per_epoch=2)
+    optimizer, _ = make_optimizer(OptimizerOptions.of(config), steps_per_epoch=2)
     updates, _ = optimizer.update(params, optimizer.init(params), params)
     steps = [-updates[part][name].item() / 0.001 for part in params for name in ("kernel", "bias")]
     assert steps == pytest.approx([1.5, 1, 7.5, 10])

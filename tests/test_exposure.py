@@ -74,7 +74,8 @@ def test_the_diversity_study_shares_its_baseline_and_ends_in_plots(data, finishe
     assert {"diversity.pdf", "stability.pdf", "features.pdf"} < {path.name for path in folder.iterdir()}
 
 
-def test_the_papers_studies_have_its_rows(monkeypatch):
+def test_the_papers_studies_have_its_rows(monkeypatch, tmp_path):
+    monkeypatch.setenv("SOAR_CACHE", str(tmp_path))
     monkeypatch.setattr(demo, "VIDEOS_PER_FAMILY", 1)
     config = load_config("atypical")
     config.data.outliers = "demo:atypical"

@@ -13,8 +13,7 @@ from synthetic import make_sets
 from videos import waves, write_classes, write_video
 
 import soar_jax
-from soar_jax.scoring import anchored as fusion
-from soar_jax.scoring import scene_bias
+from soar_jax.scoring import anchored, scene_bias
 from soar_jax.scoring.analysis import analyse
 from soar_jax.scoring.outputs import Outputs
 from soar_jax.scoring.scores import SCORES
@@ -66,10 +65,10 @@ def test_a_class_that_the_model_never_names_is_named():
 
 
 def test_a_rare_class_gets_a_kernel_centre(monkeypatch):
-    monkeypatch.setattr(fusion, "_FEWEST_CENTRES", 32)
+    monkeypatch.setattr(anchored, "_FEWEST_CENTRES", 32)
     labels, rng = np.repeat([0, 1], [2000, 2]), np.random.default_rng(0)
     features = rng.standard_normal((2002, 1, 64)) + 2 * rng.standard_normal((2, 1, 64))[labels]
-    assert fusion.fit_fusion(features, labels, 2).regression(features[-2:])[:, 0, 1].min() > 0.9
+    assert anchored.fit_regression(features, labels, 2).regression(features[-2:])[:, 0, 1].min() > 0.9
 
 
 def test_check_finds_a_video_in_two_classes(tmp_path):

@@ -6,6 +6,7 @@ import functools
 import itertools
 import json
 import os
+import re
 import shutil
 import sys
 import threading
@@ -20,6 +21,9 @@ from soar_jax.inference import export, stored
 
 pytestmark = pytest.mark.usefixtures("no_more_reports")
 SMALL = {"method": "edl", "data.unknown": "", "clip.size": 16, "train.batch_size": 8, "test.clips": 1}
+REPEATED = (
+    r"(recognizer|optimizer|digests)\.orbax|pieces/.*"  # items and pieces are written alike, so one stands for all
+)
 watchers = []
 
 
@@ -36,11 +40,13 @@ sys.addaudithook(on_write)
 @contextlib.contextmanager
 def watching(folder, act):
     """Calls `act(path, empties_it)` before each write below the folder."""
-    lock, busy = threading.RLock(), []
+    lock, busy, seen = threading.RLock(), [], set()
 
     def watch(path, empties_it):
         with lock:
-            if not busy and folder in path.parents and (empties_it or path.exists()):
+            kind = re.sub(REPEATED, "", str(path)), empties_it
+            if not busy and folder in path.parents and (empties_it or path.exists()) and kind not in seen:
+                seen.add(kind)
                 busy.append(True)
                 try:
                     act(path, empties_it)
@@ -52,6 +58,21 @@ def watching(folder, act):
         yield
     finally:
         watchers.clear()
+        for thread in threading.enumerate():  # a process would wait for Orbax's before it ends
+            if thread.name.startswith(("async_save", "save_finalize")):
+                thread.join()
+
+
+def state_of(folder):
+    """What a retry can depend on: each file's name and size, but for the insides of unfinished things."""
+    files = {str(path.relative_to(folder)): path.stat().st_size for path in folder.rglob("*") if path.is_file()}
+    is_complete = any(name.endswith(".complete.json") for name in files)
+    vague = (
+        r"(checkpoints/[^/]+|tensorboard|pieces|log\.jsonl|\.(?=[0-9a-f]{32})"
+        + ("" if is_complete else r"|\.staged")
+        + ").*"
+    )
+    return frozenset(re.sub(vague, r"\1", f"{name} {size}") for name, size in files.items())
 
 
 def arguments(command, data, folder, epochs=2):
@@ -79,7 +100,7 @@ def start(data, tmp_path_factory):
 
             return remembered
 
-        patch.setattr(train, "Learner", once("learner", train.Learner, lambda config, *_: config.train.epochs))
+        patch.setattr(train, "Learner", once("learner", train.Learner, lambda _, options, *__: options))
         patch.setattr(export, "_serialised", once("function", export._serialised))
         patch.setattr("soar_jax.experiment.evaluate.write_report", lambda path, *_: path.write_text("report"))
         folder = tmp_path_factory.mktemp("start")
@@ -105,7 +126,7 @@ def answers(data):
 
 @pytest.mark.parametrize("command", ["train", "calibrate", "evaluate", "export"])
 def test_a_kill_or_a_failure_at_any_write(command, start, data, answers, tmp_path, record_property):
-    killed = []
+    killed, retried = [], set()
 
     def kill(path, empties_it):
         """A kill runs no clean-up, so it leaves the folder just as it is now."""
@@ -122,9 +143,11 @@ def test_a_kill_or_a_failure_at_any_write(command, start, data, answers, tmp_pat
 
     def check(folder):
         assert answers(folder) in (old, new)
-        status, output = soar(*arguments(command, data, folder))
-        assert status == 0 and answers(folder) == new, output
-        assert not list(folder.rglob(".staged"))
+        if (state := state_of(folder)) not in retried:
+            retried.add(state)
+            status, output = soar(*arguments(command, data, folder))
+            assert status == 0 and answers(folder) == new, output
+            assert not list(folder.rglob(".staged"))
         shutil.rmtree(folder)
 
     with watching(whole := shutil.copytree(start, tmp_path / "whole"), kill):

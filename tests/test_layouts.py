@@ -38,11 +38,11 @@ def test_kinetics_validation_keeps_its_missing_clips_in_the_list(shared):
     videos = read_source(f"kinetics400:{shared}/data/annotations/kinetics400", "test")
     names = (shared / "data" / "annotations" / "kinetics400" / "label_map_k400.txt").read_text().splitlines()
     assert sorted({video.label for video in videos}) == names
-    assert videos[0].uri.endswith("/0wR5jVB-WPk_000417_000427.mp4")
+    assert videos[0].media.path.endswith("/0wR5jVB-WPk_000417_000427.mp4")
 
 
 def found(source, root, role="train"):
-    return [(video.uri.removeprefix(f"{root}/"), video.label) for video in read_source(f"{source}:{root}", role)]
+    return [(video.media.path.removeprefix(f"{root}/"), video.label) for video in read_source(f"{source}:{root}", role)]
 
 
 def test_kinetics_clips_are_found_however_a_mirror_files_them(tmp_path):

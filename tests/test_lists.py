@@ -8,6 +8,8 @@ from videos import touch
 
 from soar_jax import SoarError
 from soar_jax.sources.listing import read_source
+from soar_jax.video.files import File
+from soar_jax.video.media import Video
 
 TABLE = "path,label,start,end,group\nclips/a b.mp4,café,1.5,70,g1\nclips/#2.mov,run,,,g2\n"
 LIST = "jump/a b.mp4 0\nrun/#2.avi 1\n"
@@ -20,8 +22,8 @@ def read(folder, name, content, role="train", options=""):
 
 def test_a_clean_table(tmp_path):
     first, second = read(tmp_path, "videos.csv", TABLE)
-    assert first[:6] == ("clips/a b.mp4@1.5-70", f"{tmp_path}/clips/a b.mp4", "café", "g1", 1.5, 70)
-    assert second[:6] == ("clips/#2.mov", f"{tmp_path}/clips/#2.mov", "run", "g2", 0, float("inf"))
+    assert first == Video("clips/a b.mp4@1.5-70", File(f"{tmp_path}/clips/a b.mp4", 1.5, 70), "café", "g1")
+    assert second == Video("clips/#2.mov", File(f"{tmp_path}/clips/#2.mov"), "run", "g2")
 
 
 SAVED_TABLES = {
@@ -48,7 +50,7 @@ def test_tables_as_people_save_them(tmp_path, kind):
 
 @pytest.mark.parametrize("spelling", ["1,250.25", "1.250,25", "1\xa0250,25", "20:50.25"])
 def test_thousands_are_read_where_they_are_unambiguous(tmp_path, spelling):
-    assert read(tmp_path, "t.csv", f"path;start\na.mp4;{spelling}", "unknown")[0].start == 1250.25
+    assert read(tmp_path, "t.csv", f"path;start\na.mp4;{spelling}", "unknown")[0].media.start == 1250.25
 
 
 @pytest.mark.parametrize(
@@ -94,8 +96,8 @@ def test_numbered_classes_get_names_where_there_are_any(tmp_path):
 def test_rawframe_lists_find_their_folders(tmp_path):
     touch(tmp_path, "rawframes/jump/take 2/img_00001.jpg")
     content = "jump/take 2 90 0\nrun/x 30 1\n"
-    assert read(tmp_path, "list.txt", content)[0][1:3] == (f"{tmp_path}/rawframes/jump/take 2", "jump")
-    assert read(tmp_path, "list.txt", content, options="::root=/elsewhere")[1].uri == "/elsewhere/run/x"
+    assert read(tmp_path, "list.txt", content)[0][1:3] == (File(f"{tmp_path}/rawframes/jump/take 2"), "jump")
+    assert read(tmp_path, "list.txt", content, options="::root=/elsewhere")[1].media.path == "/elsewhere/run/x"
 
 
 @pytest.mark.parametrize(

@@ -10,8 +10,8 @@ from flax import nnx
 from torch_reference import channels_first, linear, loss_terms, scene_head, tiny_backbone
 
 from soar_jax.config import default_config, override
-from soar_jax.models.recognizer import Soar
-from soar_jax.training.methods import architecture, uses_scenes
+from soar_jax.experiment.choices import architecture_of
+from soar_jax.training.networks import TrainedNetworks
 from soar_jax.training.objective import objective
 
 ROWS = {
@@ -41,7 +41,7 @@ def make(row):
     for setting in row.split():
         override(config, *setting.split("="))
     rng = np.random.default_rng(0)
-    model = nnx.eval_shape(lambda: Soar(architecture(config, 5, 4 * uses_scenes(config)), rngs=nnx.Rngs(0)))
+    model = nnx.eval_shape(lambda: TrainedNetworks(architecture_of(config, 5, 4), rngs=nnx.Rngs(0)))
     for path, variable in nnx.to_flat_state(nnx.state(model)):
         inputs = variable.shape[0] if path[0] == "decoder" else np.prod(variable.shape[:-1])
         values = (
@@ -60,7 +60,9 @@ def differentiate(config, model, batch):
     @jax.jit
     @functools.partial(jax.grad, has_aux=True)
     def gradient(params, statistics, batch):
-        return objective(nnx.merge(graph, params, statistics, copy=True), *batch, jax.random.key(0), config)
+        return objective(
+            nnx.merge(graph, params, statistics, copy=True), *batch, jax.random.key(0), architecture_of(config, 5, 4)
+        )
 
     return gradient(params, statistics, batch)
 
@@ -118,7 +120,13 @@ def test_outliers_share_the_batch_statistics_and_get_only_the_exposure_loss(meth
 
     @jax.jit
     def run(variables, batch):
-        return objective(nnx.merge(graph, variables, copy=True), *batch[:3], jax.random.key(0), config, batch[3])
+        return objective(
+            nnx.merge(graph, variables, copy=True),
+            *batch[:3],
+            jax.random.key(0),
+            architecture_of(config, 5, 4),
+            batch[3],
+        )
 
     loss, metrics = run(variables, batch)
     weights = {name: torch.tensor(value).double() for name, value in dotted(variables).items()}

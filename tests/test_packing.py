@@ -10,13 +10,12 @@ import tensorflow_datasets as tfds
 from array_record.python.array_record_module import ArrayRecordWriter
 from commands import soar
 from tensorflow_datasets.proto import tf_example_pb2
-from videos import mean_error, video_set, waves, write_classes, write_image, write_video
+from videos import mean_error, rgb_frames, video_set, waves, write_classes, write_image, write_video
 
 from soar_jax import SoarError, read_frames
 from soar_jax.data import packing
 from soar_jax.data.overlap import Roster, find_overlaps
 from soar_jax.sources.listing import read_source
-from soar_jax.video.footage import open_footage, rgb_frames
 
 
 @pytest.fixture(autouse=True)
@@ -41,10 +40,10 @@ def test_packed_videos_keep_their_records_frames_and_colours(tmp_path):
     assert [(v.id, v.label, v.group) for v in packed.videos] == [(v.id, v.label, v.group) for v in originals.videos]
     assert find_overlaps({"a": Roster.of(packed), "b": Roster.of(originals)})[0].videos == 6
     for before, after in zip(originals.videos[:-1], packed.videos, strict=False):
-        frames = range(open_footage(before).frames)
-        assert (open_footage(after).frames, open_footage(after).rate) == (len(frames), pytest.approx(25))
+        frames = range(before.media.open().frames)
+        assert (after.media.open().frames, after.media.open().rate) == (len(frames), pytest.approx(25))
         assert mean_error(rgb_frames(after, frames), rgb_frames(before, frames)) < 3.5, before.id
-    assert open_footage(packed.videos[-1]).geometry[:2] == ((64, 128), 1)
+    assert packed.videos[-1].media.open().geometry[:2] == ((64, 128), 1)
 
 
 @pytest.mark.parametrize("classes", [["a", "b"], [""]])

@@ -18,7 +18,6 @@ from synthetic import make_sets
 from videos import footage, waves, write_video
 
 import soar_jax
-from soar_jax.experiment.workdir import Workdir
 from soar_jax.inference import stored
 from soar_jax.scoring.scores import SCORES
 
@@ -90,7 +89,7 @@ def test_a_timeline_merges_the_verdicts_on_its_windows(finished, model, tmp_path
         return {"logits": np.where(dark[:, None], -9.0, [0, 9.0, 0]), "view_features": np.zeros((len(dark), 1))}
 
     darkness.batch_size = 3
-    monkeypatch.setattr(model, "_network", darkness)
+    monkeypatch.setattr(model, "_encoders", [darkness])
     segments = [(s.start, s.end, s.unknown or s.label) for s in model.timeline(file)]
     assert segments == [(0, 1.6, "run"), (1.6, 2.4, True), (2.4, 4.08, "run")]
     assert [(s.start, s.end) for s in model.timeline(frames[:2], fps=10)] == [(0, 0.2)]
@@ -112,9 +111,9 @@ def test_a_saved_model_keeps_each_scores_fitted_state(name, model, finished):
     reference, sets = make_sets(["a", "b", "c"], evidence="exp" if name == "uncertainty" else None)
     if name == "bnn_svi":
         reference.head.update({f"{key}_rho": value - 3 for key, value in list(reference.head.items())})
-    scorer, config = SCORES[name](reference), Workdir(finished[0]).read().config
+    scorer = SCORES[name](reference)
     judge = dataclasses.replace(model._stored.judge, scorer=scorer)
-    files = stored.to_files(stored.StoredModel(model._stored.recognizer, judge, config), "")
+    files = stored.to_files(model._stored._replace(judge=judge), "")
     restored = stored.from_files(files._replace(record=json.loads(json.dumps(files.record))), "").judge.scorer
     np.testing.assert_allclose(restored(sets["test"]), scorer(sets["test"]), rtol=1e-6)
 
@@ -130,13 +129,11 @@ def test_evaluating_other_views_leaves_the_model_and_damage_is_named(run, no_mor
     assert "Upgrade soar_jax" in predict()[1]
 
 
-def test_help_and_prediction_load_no_slow_libraries():
-    def loaded(module, *names):
-        code = f"import sys, soar_jax.{module}; print([name for name in {names} if name in sys.modules])"
-        return subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout
+def test_help_and_prediction_load_no_slow_libraries_and_nothing_of_training(data, finished):
+    def loaded(code, *names):
+        code = f"import sys; from soar_jax.cli import main; {code}; print([n for n in {names} if n in sys.modules])"
+        return subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout.splitlines()[-1]
 
-    assert (
-        loaded("cli", "jax", "av")
-        == loaded("prediction.listing", "orbax", "matplotlib", "sklearn", "scipy.stats")
-        == "[]\n"
-    )
+    predict = f"assert main({['predict', '--workdir', str(finished[0]), str(data / 'unknown')]}) == 0"
+    training = ("soar_jax.training", "soar_jax.experiment", "grain", "tensorflow_datasets", "array_record", "orbax")
+    assert loaded("pass", "jax", "av") == loaded(predict, *training, "matplotlib", "sklearn", "scipy.stats") == "[]"

@@ -14,16 +14,17 @@ from torch_reference import ImageResNet, channels_first, save_mmaction
 
 from soar_jax import SoarError
 from soar_jax.models.backbones import BACKBONES, IMAGE_RESNETS
-from soar_jax.models.backbones.resnet_weights import assign, translate
+from soar_jax.models.backbones.resnet_weights import translate
 from soar_jax.models.heads import pool
 from soar_jax.models.recognizer import Recognizer
+from soar_jax.models.variables import assign
 from soar_jax.runtime.storage import file_digest
 from soar_jax.weights.reading import read_weights
 
 
 def load(state_dict, spec, classes):
     model = nnx.eval_shape(lambda: Recognizer(spec, classes, rngs=nnx.Rngs(0)))
-    assign(model, translate(state_dict, model, classifier=True, origin="the file"))
+    assign(model, translate(state_dict, model.backbone, model.head, "the file"))
     return model
 
 
@@ -72,7 +73,7 @@ def test_i3d_matches_mmaction2_in_training(i3d, shared, seeded, record_property)
     # Importing each entry's position tells which variable it became.
     shapes = json.loads((shared / "reference" / "i3d_r50.json").read_text())
     positions = {key: np.broadcast_to(np.float32(n), shape) for n, (key, shape) in enumerate(shapes.items())}
-    imported = translate(positions, i3d, classifier=True, origin="")
+    imported = translate(positions, i3d.backbone, i3d.head, "")
     keys = {path: list(shapes)[int(value.flat[0])] for path, value in imported.items()}
 
     def norms(state):

@@ -8,10 +8,10 @@ import pytest
 from commands import soar
 from PIL import Image
 from runs import metrics_of
+from videos import rgb_frames
 
 import soar_jax
 from soar_jax.sources.listing import read_source
-from soar_jax.video.footage import rgb_frames
 
 
 @pytest.fixture

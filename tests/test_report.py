@@ -12,15 +12,13 @@ from xml.etree import ElementTree
 import numpy as np
 import pytest
 from synthetic import make_sets
-from videos import waves, write_video
 
-from soar_jax.config import default_config
-from soar_jax.experiment.workdir import Run, Workdir
+from soar_jax.config import default_config, flatten
+from soar_jax.experiment.workdir import Workdir
 from soar_jax.report import figures, gallery
-from soar_jax.report.page import write_report
+from soar_jax.report.page import RunSummary, write_report
 from soar_jax.scoring.analysis import analyse
 from soar_jax.scoring.scores import SCORES
-from soar_jax.video.media import Video
 
 MARKUP = ["<img src=x onerror=run()>", "</td><script>run()</script>", '"&amp; $x^$ {{7*7}}', "_跳ぶ\x1b", "a" * 200]
 PROBE = """<script>
@@ -36,8 +34,12 @@ addEventListener("load", () => { document.title = JSON.stringify({
 </script>"""
 
 
-class NoNetwork:
-    recognizer = decoder = None
+class BlackPictures:
+    def still(self, name, row):
+        return gallery.Still(np.zeros((8, 8, 3)), 1)
+
+    def insights(self, chosen):
+        return [gallery.Insight(*video, *np.zeros((2, 8, 8, 3)), np.zeros((8, 8))) for video in chosen]
 
 
 @pytest.fixture(scope="module")
@@ -47,23 +49,15 @@ def report(tmp_path_factory):
     reference, sets = make_sets(classes, features=40, per_class=2)
     sets["test"].logits[:10] = 3 * sets["test"].logits[10:20]
     analysis = analyse(sets, reference, classes, SCORES, "uncertainty", {})
-    path = str(write_video(folder.path / "video.mp4", waves(3)))
-    videos = {
-        name: [Video(f"{label}.mp4", path, label) for label in sets[name].labels]
-        for name in ("test", "unknown/unknown")
-    }
     counts = {name: len(outputs.ids) for name, outputs in sets.items()}
     metrics = analysis.metrics | {"step": 1, "views": {"clips": 2, "crops": 1}, "videos": counts}
     metrics |= {"passed_over": {"test": [MARKUP[1]]}, "overlap": [], "notes": []}
     metrics["unreadable"] = {"test": {MARKUP[0]: "it is empty"}}
     config = default_config()
     config.data.train = "/home/private/clips"
-    with pytest.MonkeyPatch.context() as patch:
-        picture = gallery.picture_uri(np.zeros((8, 8, 3)), 8)
-        patch.setattr(gallery, "strip", lambda shown, *_: [gallery.StripRow(v, {"Frame": picture}) for v in shown])
-        write_report(
-            folder.report, folder, Run(config, classes, {}, {}, {}), metrics, analysis, sets, videos, NoNetwork()
-        )
+    write_report(
+        folder.report, RunSummary("run", classes, flatten(config), []), metrics, analysis, sets, BlackPictures()
+    )
     return folder.report, metrics
 
 

@@ -1,6 +1,7 @@
 """Whole runs through the command line, on a few generated videos."""
 
 import json
+import os
 import shutil
 import signal
 import subprocess
@@ -14,7 +15,7 @@ from runs import logged, train, weights
 from videos import waves, write_classes, write_video
 
 from soar_jax import detection_metrics
-from soar_jax.experiment import set_pass as passes
+from soar_jax.experiment import set_pass
 from soar_jax.experiment.workdir import Workdir
 from soar_jax.training.checkpoints import latest_step, saved_steps
 from soar_jax.training.logs import TrainingLog
@@ -81,7 +82,7 @@ def test_a_damaged_newest_checkpoint_gives_way_to_the_one_before(data, finished,
 
 def test_an_interrupted_evaluation_carries_on(finished, run, monkeypatch):
     (run / "outputs" / "test.npz").unlink()
-    saved, save = [], passes.save_arrays
+    saved, save = [], set_pass.save_arrays
 
     def save_four(path, *arguments):
         if len(saved) == 4:
@@ -90,7 +91,7 @@ def test_an_interrupted_evaluation_carries_on(finished, run, monkeypatch):
         saved.append(path.name)
         save(path, *arguments)
 
-    monkeypatch.setattr(passes, "save_arrays", save_four)
+    monkeypatch.setattr(set_pass, "save_arrays", save_four)
     assert [soar("evaluate", "--workdir", run)[0] for _ in range(2)] == [130, 0]
     assert saved == ["0.npz", "1.npz", "2.npz", "3.npz", None, "4.npz", "5.npz"]
     logits = [np.load(workdir / "outputs" / "test.npz")["logits"] for workdir in (run, finished[0])]
@@ -100,7 +101,9 @@ def test_an_interrupted_evaluation_carries_on(finished, run, monkeypatch):
 def test_the_launcher_evaluates_on_one_device_from_another_folder(finished, run, tmp_path):
     shutil.rmtree(run / "outputs")
     command = [sys.executable, ROOT / "launch" / "evaluate.py", "--workdir", "run"]
-    result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    result = subprocess.run(
+        command, cwd=tmp_path, capture_output=True, text=True, env=os.environ | {"SOAR_CACHE": "empty"}
+    )
     assert (result.returncode, result.stderr) == (0, "")
     logits = [np.load(workdir / "outputs" / "test.npz")["logits"] for workdir in (run, finished[0])]
     np.testing.assert_allclose(*logits, atol=1e-5)

@@ -2,13 +2,13 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from videos import write_video
+from videos import rgb_frames, write_video
 
 from soar_jax.data.video_sets import verify
 from soar_jax.runtime.errors import SoarError
 from soar_jax.sources.listing import absolute, read_source
 from soar_jax.sources.pasting import with_backdrops
-from soar_jax.video.footage import rgb_frames
+from soar_jax.video.files import File
 from soar_jax.video.media import Video
 
 GRASS, SAND, SEA, WHITE = (40, 140, 40), (190, 160, 90), (30, 60, 170), (250, 250, 250)
@@ -65,7 +65,9 @@ def test_faults_name_the_scene_that_is_to_blame(clips):
 
 @given(st.integers(2, 4), st.integers(3, 7), st.booleans(), st.slices(6))
 def test_a_scene_is_of_the_right_class_and_another_group_whatever_else_is_tested(classes, each, same_class, part):
-    videos = [Video(f"{c}/{n}", f"/{c}/{n}", str(c), f"{c}-{n // 2}") for c in range(classes) for n in range(each)]
+    videos = [
+        Video(f"{c}/{n}", File(f"/{c}/{n}"), str(c), f"{c}-{n // 2}") for c in range(classes) for n in range(each)
+    ]
     pasted = with_backdrops(videos, videos, same_class)
-    assert all((v.backdrop.label == v.label) == same_class and v.backdrop.group != v.group for v in pasted)
+    assert all((v.media.backdrop.label == v.label) == same_class and v.media.backdrop.group != v.group for v in pasted)
     assert with_backdrops(videos[part], videos, same_class) == pasted[part]

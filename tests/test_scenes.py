@@ -9,9 +9,10 @@ from videos import video_set, waves, write_video
 
 from soar_jax import SoarError, read_frames
 from soar_jax.config import default_config
-from soar_jax.data.preprocess import MEAN, STD
 from soar_jax.experiment import scenes
 from soar_jax.experiment.workdir import Workdir
+from soar_jax.inference.compiled import CompiledEncoder
+from soar_jax.models.pixels import IMAGENET
 from soar_jax.sources import demo
 from soar_jax.sources.listing import read_source
 
@@ -41,7 +42,7 @@ def label(clips, workdir, network, **settings):
 
 
 def images(path):
-    return torch.tensor((read_frames(path, [0, 1, 2])[:, 16:240, 16:240] - MEAN) / STD).movedim(-1, 1)
+    return torch.tensor(np.array(IMAGENET.normalise(read_frames(path, [0, 1, 2])[:, 16:240, 16:240]))).movedim(-1, 1)
 
 
 def test_places_labels_are_the_softmax_of_the_frames_mean_logits(clips):
@@ -64,11 +65,11 @@ def test_clusters_follow_the_background_and_not_the_actor(clips):
 def test_the_cache_is_used_until_anything_behind_it_changes(clips, monkeypatch):
     calls, weights = [], clips.parent / "scenes.pth.tar"
 
-    def run_pass(*arguments):
+    def encode(_, raw):
         calls.append(1)
-        arguments[-1](np.arange(4), {"logits": np.zeros((4, 1, 365)), "features": np.eye(4)[:, None]})
+        return {"logits": np.zeros((len(raw.luma), 365)), "features": raw.luma[:, 0, 100, ::32] + 1.0}
 
-    monkeypatch.setattr(scenes, "run_pass", run_pass)
+    monkeypatch.setattr(CompiledEncoder, "__call__", encode)
     save_places365(ImageResNet(18, 365), weights)
 
     def computes(workdir="run", **settings):
@@ -95,7 +96,8 @@ def test_an_imagenet_classifier_is_not_taken_for_places365(clips):
         label(clips, "run", ImageResNet(18, 1000), source="places365")
 
 
-def test_the_demo_ties_scenes_to_actions_only_in_training(monkeypatch):
+def test_the_demo_ties_scenes_to_actions_only_in_training(monkeypatch, tmp_path):
+    monkeypatch.setenv("SOAR_CACHE", str(tmp_path))
     monkeypatch.setattr(demo, "TRAINING_VIDEOS_PER_ACTION", 5)
     monkeypatch.setattr(demo, "TEST_VIDEOS_PER_ACTION", {"test": 2, "unknown": 2})
     train, test, unknown = (read_source(f"demo:{split}", split) for split in ("train", "test", "unknown"))

@@ -32,7 +32,8 @@ def reference_for(name, **settings):
 
 
 def first(videos, rows):
-    return Outputs(**{field.name: getattr(videos, field.name)[rows] for field in dataclasses.fields(videos)})
+    columns = {name: values for name, values in vars(videos).items() if isinstance(values, np.ndarray)}
+    return Outputs(**{f.name: columns[f.name][rows] for f in dataclasses.fields(videos) if f.name in columns})
 
 
 @pytest.mark.parametrize("name", SCORES)

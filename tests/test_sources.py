@@ -4,13 +4,12 @@ import math
 
 import numpy as np
 import pytest
-from videos import mean_error, touch, waves, write_image, write_video
+from videos import mean_error, rgb_frames, touch, waves, write_image, write_video
 
 from soar_jax import SoarError, read_frames
 from soar_jax.sources.classes import class_names, class_numbers
 from soar_jax.sources.listing import absolute, named_sources, read_source
 from soar_jax.sources.presets import PRESETS
-from soar_jax.video.footage import rgb_frames
 from soar_jax.video.media import Video
 
 
@@ -119,10 +118,9 @@ def test_a_stretch_holds_the_frames_from_its_start_up_to_its_end(tmp_path):
     path = write_video(tmp_path / "long.mkv", waves(50), options={"g": "8"})
     (tmp_path / "cuts.csv").write_text("path,start,end\nlong.mkv,0.4,1\nlong.mkv,0:01.9,\nlong.mkv,9,10\n")
     middle, tail, beyond = read_source(str(tmp_path / "cuts.csv"), "unknown")
-    assert (tail.start, tail.end) == (1.9, math.inf)
+    assert tail.media.stretch == (1.9, math.inf)
     np.testing.assert_array_equal(rgb_frames(middle, [0, 14]), read_frames(path, [10, 24]))
-    with pytest.raises(SoarError, match="frames 0 to 14"):
-        rgb_frames(middle, [15])
+    assert middle.media.open().frames == 15
     np.testing.assert_array_equal(rgb_frames(tail, [0, 1]), read_frames(path, [48, 49]))
     with pytest.raises(SoarError, match="no frame from 9 s"):
         rgb_frames(beyond, [0])

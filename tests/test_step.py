@@ -8,10 +8,11 @@ from jax.sharding import Mesh
 
 from soar_jax import SoarError
 from soar_jax.config import load_config
+from soar_jax.config.options import StepOptions
 from soar_jax.data.raw import RawClip
+from soar_jax.experiment.choices import architecture_of, check_mesh
 from soar_jax.runtime import devices
 from soar_jax.training import checkpoints
-from soar_jax.training.methods import architecture
 from soar_jax.training.step import Batch, Learner
 from soar_jax.video.colour import Colours, colour_matrix
 
@@ -22,7 +23,7 @@ def make_learner(device_count, scenes=3, **settings):
     config.train.update(optimizer="sgd", learning_rate=0.1, warmup_epochs=0.0, batch_size=8, microbatch_size=4)
     config.update_from_flattened_dict(settings)
     mesh = Mesh(np.array(jax.devices()[:device_count]), ("data",))
-    return Learner(config, architecture(config, 5, scenes), 10, mesh)
+    return Learner(architecture_of(config, 5, scenes), StepOptions.of(config), 10, mesh)
 
 
 def make_batch(size=8):
@@ -43,7 +44,7 @@ def flat(tree):
 
 def change(learner, batch):
     """How one step moves the parameters and the statistics, and what it reports."""
-    state = learner.initial_state({})
+    state = learner.initial_state(0, {})
     before = flat(state.params), flat(state.rest)
     state, metrics = learner.step(state, learner.shard(batch))
     return flat(state.params) - before[0], flat(state.rest) - before[1], jax.tree.map(float, metrics)
@@ -65,7 +66,7 @@ def test_one_step_on_four_devices_equals_the_step_on_one(learners, record_proper
 
 def test_devices_split_the_batch_and_reuse_the_state(learners):
     learner = learners[1]
-    state, batch = learner.initial_state({}), learner.shard(make_batch())
+    state, batch = learner.initial_state(0, {}), learner.shard(make_batch())
     assert [shard.data.shape[:2] for shard in batch.clips.luma.addressable_shards] == [(2, 1)] * 4
     program = learner.step.lower(state, batch).compile().as_text()
     assert "all-reduce" in program and "all-gather" not in program
@@ -75,7 +76,7 @@ def test_devices_split_the_batch_and_reuse_the_state(learners):
 
 def test_a_checkpoint_from_four_devices_restores_on_one(learners, tmp_path):
     one, four = learners
-    state, _ = four.step(four.initial_state({}), four.shard(make_batch()))
+    state, _ = four.step(four.initial_state(0, {}), four.shard(make_batch()))
     with checkpoints.CheckpointWriter(tmp_path) as writer:
         writer.save(1, state)
     restored = one.place(checkpoints.restore_state(tmp_path, 1, one.abstract_state()))
@@ -95,7 +96,7 @@ def test_accumulation_averages_gradients_and_chains_statistics():
 
 def test_frozen_stages_keep_their_weights_and_statistics():
     learner = make_learner(1, scenes=0, **{"method": "edl", "model.frozen_stages": 2})
-    state = learner.initial_state({})
+    state = learner.initial_state(0, {})
 
     def variables(state):
         merged = nnx.merge_state(state.params, state.rest)["recognizer"]["backbone"]
@@ -111,4 +112,4 @@ def test_a_mesh_that_does_not_divide_the_microbatch_is_refused():
     config = load_config("demo")
     config.train.batch_size = 6
     with pytest.raises(SoarError, match=r"6 known clips.*4 devices.*microbatch_size"):
-        devices.check_mesh(devices.data_mesh(), config)
+        check_mesh(devices.data_mesh(), config)

@@ -7,8 +7,7 @@ import numpy as np
 
 from soar_jax.data.video_sets import verify
 from soar_jax.sources.listing import read_source
-from soar_jax.video.footage import open_footage
-from soar_jax.video.media import Video
+from soar_jax.video.files import File
 
 
 def write_video(
@@ -69,7 +68,11 @@ def write_classes(root, classes, per_class, seed=0, frames=10):
 
 
 def footage(path, **stretch):
-    return open_footage(Video(str(path), str(path), **stretch))
+    return File(str(path), **stretch).open()
+
+
+def rgb_frames(video, numbers):
+    return video.media.open().read(list(numbers))
 
 
 def video_set(source, tolerance=0.05):

@@ -9,7 +9,6 @@ import sys
 import traceback
 import warnings
 from collections.abc import Sequence
-from types import TracebackType
 from typing import NoReturn
 
 from soar_jax.cli import commands
@@ -25,12 +24,13 @@ _LOST_HOST_SIGNS = ("gloo", "nccl", "unavailable", "deadline_exceeded", "aborted
 
 
 def run(*command: str) -> NoReturn:
-    """The program, with `command` before its arguments."""
+    """Runs the program and exits, with `command` before its arguments."""
     restart_with_tuned_allocator()
     sys.exit(main([*command, *sys.argv[1:]]))
 
 
 def main(arguments: Sequence[str]) -> int:
+    """Runs a command, reports any fault, and returns the exit status."""
     if isinstance(sys.stdout, io.TextIOWrapper):  # log files keep up, and any file name can be printed
         sys.stdout.reconfigure(line_buffering=True, errors="backslashreplace")
     _quieten_libraries()
@@ -45,18 +45,21 @@ def main(arguments: Sequence[str]) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 128 + signal.SIGPIPE
     except (SoarError, OSError) as error:
-        status, message = stopping.FAILED, f"Error: {error}"
+        status = stopping.FAILED
+        message = f"Error: {error}"
     except (KeyboardInterrupt, stopping.Preempted) as stop:
         status = stopping.PREEMPTED if isinstance(stop, stopping.Preempted) else stopping.INTERRUPTED
         message = "\nInterrupted. The same command carries on from what was saved."
     except Exception as error:
         if not options.distributed:
             raise
-        status, message = stopping.FAILED, traceback.format_exc()
+        status = stopping.FAILED
+        message = traceback.format_exc()
         if isinstance(error, RuntimeError | ValueError) and any(
             sign in str(error).lower() for sign in _LOST_HOST_SIGNS
         ):
-            status, message = stopping.HOST_LOST, f"Another host is gone: {str(error).splitlines()[0]}"
+            status = stopping.HOST_LOST
+            message = f"Another host is gone: {str(error).splitlines()[0]}"
     warn(message)
     if options.distributed:
         if status == stopping.FAILED:
@@ -69,13 +72,13 @@ def _quieten_libraries() -> None:
     """A full disk makes libraries print hundreds of lines beside the one error that we report."""
     logging.getLogger("absl").setLevel(logging.CRITICAL)  # Orbax logs the traceback of each error that it then raises
     warnings.filterwarnings("ignore", "Error writing persistent compilation cache entry")
-    sys.excepthook = _show_uncaught
+    sys.unraisablehook = _show_unraisable
 
 
-def _show_uncaught(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
+def _show_unraisable(unraisable: "sys.UnraisableHookArgs") -> None:
     # Once one write of a checkpoint has failed, each of the others reports to an event loop that Orbax has closed.
-    if not (kind is RuntimeError and str(error) == "Event loop is closed"):
-        sys.__excepthook__(kind, error, trace)
+    if str(unraisable.exc_value) != "Event loop is closed":
+        sys.__unraisablehook__(unraisable)
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -96,7 +99,8 @@ def _parser() -> argparse.ArgumentParser:
     )
     predict.add_argument("videos", nargs="+", metavar="VIDEO_OR_FOLDER", help="or any other source, such as a table")
     predict.add_argument("--workdir", required=True, help="the folder that training or export wrote")
-    style, extra = predict.add_mutually_exclusive_group(), predict.add_mutually_exclusive_group()
+    style = predict.add_mutually_exclusive_group()
+    extra = predict.add_mutually_exclusive_group()
     style.add_argument("--json", action="store_true", help="print a line of JSON for each answer, not a table")
     style.add_argument("--csv", action="store_true", help="print CSV, not a table")
     extra.add_argument("--timeline", action="store_true", help="divide long videos into segments, each with its answer")
@@ -181,8 +185,10 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def split_overrides(arguments: Sequence[str]) -> tuple[dict[str, str], list[str]]:
-    """The `--config.KEY=VALUE` settings, and the other arguments."""
-    overrides, rest, remaining = {}, [], iter(arguments)
+    """Separates the `--config.KEY=VALUE` settings from the other arguments."""
+    overrides = {}
+    rest = []
+    remaining = iter(arguments)
     for argument in remaining:
         if not argument.startswith("--config."):
             rest.append(argument)

@@ -17,7 +17,7 @@ from soar_jax.runtime.errors import SoarError
 from soar_jax.runtime.storage import spreadsheet_text
 from soar_jax.runtime.terminal import printable, say, warn
 from soar_jax.sources.listing import read_videos
-from soar_jax.video.media import Video
+from soar_jax.video.media import WHOLE, Video
 
 Row = dict[str, Any]
 
@@ -50,15 +50,10 @@ def _videos(paths: Sequence[str], report: Callable[[SoarError], None]) -> Iterat
             report(SoarError(error))
 
 
-def _path(video: Video) -> str:
-    return video.id if video.record or video.fault else video.uri
-
-
 def _stretch(video: Video) -> Row:
     """The times of a video that is only a part of its file. One that runs to the file's end has none."""
-    if (video.start, video.end) == (0, math.inf):
-        return {}
-    return {"start": video.start, "end": video.end if video.end < math.inf else None}
+    start, end = video.media.stretch
+    return {} if (start, end) == WHOLE else {"start": start, "end": end if end < math.inf else None}
 
 
 def _predictions(
@@ -69,9 +64,9 @@ def _predictions(
         if not isinstance(result, Prediction):
             report(result)
             continue
-        row = {"path": _path(video)} | _stretch(video) | dataclasses.asdict(result)
+        row = {"path": video.media.name} | _stretch(video) | dataclasses.asdict(result)
         if explanations:
-            model.explain(video, out := _unused_name(*explanations, Path(_path(video)).stem))
+            model.explain(video, out := _unused_name(*explanations, Path(video.media.name).stem))
             warn(f"Saved {out}")
             row["explanation"] = str(out)
         yield row
@@ -79,19 +74,20 @@ def _predictions(
 
 def _segments(model: Model, videos: list[Video], report: Callable[[SoarError], None]) -> Iterator[Row]:
     for video in videos:
-        title = printable(Path(_path(video)).name)
+        title = printable(Path(video.media.name).name)
         try:
             with tqdm(desc=title, bar_format="{desc}: {n:.0f} s done", leave=False, disable=None) as progress:
                 for segment in model.timeline(video):
                     progress.update(segment.end - progress.n)
-                    yield {"path": _path(video)} | dataclasses.asdict(segment)
+                    yield {"path": video.media.name} | dataclasses.asdict(segment)
         except SoarError as error:
             report(error)
 
 
 def _unused_name(folder: Path, suffix: str, stem: str) -> Path:
     """Never the name of an existing file, which might be the video itself."""
-    path, number = folder / f"{stem}.{suffix}", 1
+    path = folder / f"{stem}.{suffix}"
+    number = 1
     while path.exists():
         path = folder / f"{stem}-{(number := number + 1)}.{suffix}"
     return path

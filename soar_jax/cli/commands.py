@@ -8,7 +8,7 @@ from pathlib import Path
 
 from ml_collections import ConfigDict
 
-from soar_jax.config import check_values, config_name, default_config, load_config, override
+from soar_jax.config import check_values, config_name, default_config, load_config, overridden
 from soar_jax.runtime.errors import SoarError
 from soar_jax.runtime.terminal import say
 
@@ -16,6 +16,7 @@ Overrides = dict[str, str]
 
 
 def train(options: Namespace, overrides: Overrides) -> None:
+    """Trains or resumes a run, and evaluates it."""
     config, workdir = _experiment(options, overrides)
     from soar_jax.experiment.train import train_and_evaluate
 
@@ -23,6 +24,7 @@ def train(options: Namespace, overrides: Overrides) -> None:
 
 
 def prepare(options: Namespace, overrides: Overrides) -> None:
+    """Stores a run's weights and scene labels ahead of training."""
     config, workdir = _experiment(options, overrides)
     from soar_jax.experiment.train import prepare
 
@@ -30,6 +32,7 @@ def prepare(options: Namespace, overrides: Overrides) -> None:
 
 
 def evaluate(options: Namespace, overrides: Overrides) -> None:
+    """Measures a run, and writes its report."""
     _start_process(options)
     from soar_jax.experiment.evaluate import evaluate
 
@@ -37,6 +40,7 @@ def evaluate(options: Namespace, overrides: Overrides) -> None:
 
 
 def calibrate(options: Namespace, overrides: Overrides) -> None:
+    """Gives a run's model a new threshold."""
     _start_process(options)
     from soar_jax.experiment.recalibrate import recalibrate
 
@@ -45,6 +49,7 @@ def calibrate(options: Namespace, overrides: Overrides) -> None:
 
 
 def predict(options: Namespace, overrides: Overrides) -> int:
+    """Prints answers for videos. Returns 1 if any could not be read."""
     _refuse_settings(overrides, "predict, which uses the settings of the threshold")
     _start_process(options)
     from soar_jax.cli.answers import print_answers
@@ -56,6 +61,7 @@ def predict(options: Namespace, overrides: Overrides) -> int:
 
 
 def export(options: Namespace, overrides: Overrides) -> None:
+    """Writes a model folder to hand on."""
     _refuse_settings(overrides, "export")
     from soar_jax.inference.export import export
 
@@ -64,7 +70,8 @@ def export(options: Namespace, overrides: Overrides) -> None:
 
 
 def sweep(options: Namespace, overrides: Overrides) -> None:
-    config = _overridden(load_config(options.config), overrides)
+    """Trains and compares the rows of a study."""
+    config = overridden(load_config(options.config), overrides)
     if not 1 <= options.seeds <= 100:
         raise SoarError(f"--seeds must be from 1 to 100, not {options.seeds}.")
     _start_process(options)
@@ -74,6 +81,7 @@ def sweep(options: Namespace, overrides: Overrides) -> None:
 
 
 def compare(options: Namespace, overrides: Overrides) -> None:
+    """Puts finished runs side by side."""
     _refuse_settings(overrides, "a comparison")
     from soar_jax.studies.compare import compare, group_runs
 
@@ -81,7 +89,8 @@ def compare(options: Namespace, overrides: Overrides) -> None:
 
 
 def check(options: Namespace, overrides: Overrides) -> int:
-    config = _overridden(load_config(options.config) if options.config else default_config(), overrides)
+    """Decodes and describes some sources. Returns 1 if they have problems."""
+    config = overridden(load_config(options.config) if options.config else default_config(), overrides)
     check_values(config)
     from soar_jax.data.inventory import check_sets
     from soar_jax.experiment.sets import ROLES, list_grouped, list_videos
@@ -97,6 +106,7 @@ def check(options: Namespace, overrides: Overrides) -> int:
 
 
 def pack(options: Namespace, overrides: Overrides) -> None:
+    """Writes a source as a TFDS data set."""
     data = _transcoding(options, overrides, "packing", ("data.workers", "data.tolerance"))
     from soar_jax.data.packing import pack
 
@@ -105,6 +115,7 @@ def pack(options: Namespace, overrides: Overrides) -> None:
 
 
 def clips(options: Namespace, overrides: Overrides) -> int:
+    """Cuts footage into clips. Returns 1 if any could not be read."""
     data = _transcoding(options, overrides, "cutting", ("data.workers",))
     if not 0.5 <= options.shortest <= options.seconds / 2 <= 300:
         raise SoarError("--shortest must be at least 0.5, and --seconds at least twice that and at most 600.")
@@ -115,30 +126,25 @@ def clips(options: Namespace, overrides: Overrides) -> int:
 
 
 def _experiment(options: Namespace, overrides: Overrides) -> tuple[ConfigDict, str]:
-    config, name = _overridden(load_config(options.config), overrides), config_name(options.config)
+    config = overridden(load_config(options.config), overrides)
+    name = config_name(options.config)
     if baseline := config.finetune.baseline:
         name = f"{Path(baseline).name}-finetuned"
     _start_process(options, workdir := options.workdir or f"runs/{name}")
     if baseline:
         from soar_jax.experiment.finetuning import inheriting
 
-        config = _overridden(inheriting(config), overrides)
+        config = overridden(inheriting(config), overrides)
     return config, workdir
 
 
 def _transcoding(options: Namespace, overrides: Overrides, job: str, keys: Collection[str]) -> ConfigDict:
-    config = _overridden(default_config(), overrides)
+    config = overridden(default_config(), overrides)
     check_values(config)
     _refuse_settings(set(overrides) - set(keys), job)
     if not 16 <= options.short_side <= 2160:
         raise SoarError(f"--short-side must be from 16 to 2160, not {options.short_side}.")
     return config.data
-
-
-def _overridden(config: ConfigDict, overrides: Overrides) -> ConfigDict:
-    for key, text in overrides.items():
-        override(config, key, text)
-    return config
 
 
 def _refuse_settings(keys: Collection[str], job: str) -> None:

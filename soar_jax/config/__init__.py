@@ -1,15 +1,18 @@
 """Configs: making, overriding, checking and comparing them."""
 
+from __future__ import annotations
+
 import difflib
 import runpy
 from collections.abc import Collection, Mapping
 from pathlib import Path
-from typing import Any
-
-from ml_collections import ConfigDict
+from typing import TYPE_CHECKING, Any
 
 from soar_jax.config.settings import SETTINGS
 from soar_jax.runtime.errors import SoarError
+
+if TYPE_CHECKING:
+    from ml_collections import ConfigDict
 
 PLACES365 = "http://places2.csail.mit.edu/models_places365/resnet50_places365.pth.tar"
 _KINDS = {bool: "True or False", int: "a whole number", float: "a number", str: "text", tuple: "a list of numbers"}
@@ -17,7 +20,9 @@ _BOOLEANS = {"true": True, "1": True, "false": False, "0": False}
 
 
 def default_config() -> ConfigDict:
-    """A locked config: assigning to a misspelt key fails."""
+    """Returns the default settings, locked, so that assigning to a misspelt key fails."""
+    from ml_collections import ConfigDict  # here, so that the options and the training step load without it
+
     config = ConfigDict()
     for key, (default, _) in SETTINGS.items():
         section, _, name = key.rpartition(".")
@@ -46,19 +51,27 @@ def load_config(name: str) -> ConfigDict:
 
 
 def config_name(config: str) -> str:
+    """Turns `FILE.py:VARIANT` into the name of a work directory."""
     file, variant = _split_variant(config)
     return Path(file).stem + (f"-{variant}" if variant else "")
 
 
 def flatten(config: ConfigDict) -> dict[str, Any]:
-    """The settings by dotted key."""
+    """Returns the settings by dotted key."""
     return {key: config[key] for key in SETTINGS}
 
 
 def from_flat(settings: Mapping[str, Any]) -> ConfigDict:
-    """The inverse of `flatten`, also after a trip through JSON. Settings that are absent keep their defaults."""
+    """Undoes `flatten`, also after a trip through JSON. Settings that are absent keep their defaults."""
     config = default_config()
     config.update_from_flattened_dict({key: type(_default(key))(value) for key, value in settings.items()})
+    return config
+
+
+def overridden(config: ConfigDict, overrides: Mapping[str, str]) -> ConfigDict:
+    """Sets several settings from their spellings on a command line, and returns the config."""
+    for key, text in overrides.items():
+        override(config, key, text)
     return config
 
 
@@ -89,6 +102,7 @@ def check_values(config: ConfigDict) -> None:
 
 
 def differences(old: ConfigDict, new: ConfigDict, ignored: Collection[str]) -> list[str]:
+    """Describes each setting that differs between two configs."""
     return [
         f"config.{key} was {old[key]!r} and is now {new[key]!r}"
         for key in SETTINGS

@@ -5,15 +5,14 @@ import runpy
 from pathlib import Path
 from typing import Any, Literal
 
-from soar_jax.config.settings import Config
 from soar_jax.runtime.errors import SoarError
 
 
-def extended(built_in: dict[str, Any], kind: Literal["METHODS", "SCORES", "STUDIES"], config: Config) -> dict[str, Any]:
-    """`built_in`, and the entries of the extension's dict called `kind`."""
-    if not config.extension:
+def extended(built_in: dict[str, Any], kind: Literal["METHODS", "SCORES", "STUDIES"], file: str) -> dict[str, Any]:
+    """Adds the entries of the dict called `kind` in the extension `file`, if one is named, to those `built_in`."""
+    if not file:
         return built_in
-    path = Path(config.extension).expanduser().absolute()
+    path = Path(file).expanduser().absolute()
     if not path.is_file():
         raise SoarError(f"config.extension names {path}, which is not a file.")
     added = _run(path, path.stat().st_mtime_ns).get(kind, {})

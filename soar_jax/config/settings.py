@@ -5,11 +5,12 @@ import re
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeAlias
 
-# A ConfigDict, or anything with the same attributes: the training step needs only JAX, Flax and Optax.
-Config: TypeAlias = Any
+Settings: TypeAlias = Any  # a ConfigDict, or a dict: anything that gives a setting by its dotted key
 
 
 class Rule(NamedTuple):
+    """The values that a setting may have, in words and as a test."""
+
     wording: str
     holds: Callable[[Any], bool]
 
@@ -31,12 +32,13 @@ def _is_pattern(text: str) -> bool:
 
 
 _ANY = Rule("set", lambda _: True)
+_NAMED_ELSEWHERE = _ANY  # the choices are listed beside their code, and `check_config` looks there
 _POSITIVE = Rule("above 0", lambda value: 0 < value < math.inf)
 _NOT_NEGATIVE = Rule("0 or more", lambda value: 0 <= value < math.inf)
 
 # The defaults are the SOAR paper's, with its released code filling the gaps.
 SETTINGS: dict[str, tuple[Any, Rule]] = {
-    "method": ("soar", _ANY),
+    "method": ("soar", _NAMED_ELSEWHERE),
     "extension": ("", _ANY),
     "seed": (0, _between(0, 2**31 - 1)),
     "data.train": ("", _ANY),
@@ -60,14 +62,11 @@ SETTINGS: dict[str, tuple[Any, Rule]] = {
     "clip.crop_scales": ((1.0, 0.8), Rule("numbers in (0, 1]", lambda v: len(v) > 0 and all(0 < x <= 1 for x in v))),
     "clip.flip": (True, _ANY),
     "clip.jitter": (0.0, _between(0, 0.9)),
-    "model.backbone": (
-        "i3d_r50",
-        _one_of("i3d_r50", "r3d_50", "tsm_r50", "slowfast_r50", "tpn_r50", "resnet18", "tiny"),
-    ),
+    "model.backbone": ("i3d_r50", _NAMED_ELSEWHERE),
     "model.weights": ("", _ANY),
     "model.frozen_stages": (0, _between(0, 4)),
     "model.dropout": (0.5, _between(0, 0.99)),
-    "model.evidence": ("exp", _one_of("exp", "relu", "softplus")),
+    "model.evidence": ("exp", _NAMED_ELSEWHERE),
     "model.precision": ("auto", _one_of("auto", "float32", "bfloat16")),
     "model.remat": (False, _ANY),
     "anchor.weights": ("hf:facebook/dinov2-small", Rule("set", bool)),
@@ -95,7 +94,7 @@ SETTINGS: dict[str, tuple[Any, Rule]] = {
     "train.batch_size": (64, _between(1, 65_536)),
     "train.microbatch_size": (16, _between(1, 65_536)),
     "train.balanced": (False, _ANY),
-    "train.optimizer": ("sgd", _one_of("sgd", "tsm_sgd", "adamw")),
+    "train.optimizer": ("sgd", _NAMED_ELSEWHERE),
     "train.learning_rate": (0.001, _POSITIVE),
     "train.schedule": ("step", _one_of("step", "cosine")),
     "train.decay_epochs": (20, _POSITIVE),
@@ -106,26 +105,24 @@ SETTINGS: dict[str, tuple[Any, Rule]] = {
     "train.profile": (False, _ANY),
     "calibration.holdout": (0.0, _between(0, 0.4)),
     "calibration.rejection": (0.05, Rule("above 0 and at most 0.5", lambda value: 0 < value <= 0.5)),
-    "calibration.score": ("", _ANY),
+    "calibration.score": ("", _NAMED_ELSEWHERE),
     "test.clips": (10, _between(1, 100)),
     "test.crops": (3, _one_of(1, 3)),
     "test.scene_bias": (True, _ANY),
 }
 
 
-def microbatch_size(config: Config) -> int:
-    """The known clips in one microbatch. With outlier exposure, as many outliers fill its other half."""
-    return min(max(config.train.microbatch_size // (2 if config.data.outliers else 1), 1), config.train.batch_size)
+def microbatch_size(settings: Settings) -> int:
+    """Returns the known clips in one microbatch. With outlier exposure, as many outliers fill its other half."""
+    halves = 2 if settings["data.outliers"] else 1
+    return min(max(settings["train.microbatch_size"] // halves, 1), settings["train.batch_size"])
 
 
-def is_finetuning(config: Config) -> bool:
-    """Whether the outliers come in only after a baseline has been trained without them."""
-    return bool(config.data.outliers and config.finetune.epochs)
+def is_finetuning(settings: Settings) -> bool:
+    """Tells whether the outliers come in only after a baseline has been trained without them."""
+    return bool(settings["data.outliers"] and settings["finetune.epochs"])
 
 
-def epochs(config: Config) -> int:
-    return config.finetune.epochs if is_finetuning(config) else config.train.epochs
-
-
-def evaluation_side(config: Config) -> int:
-    return config.clip.test_size or config.clip.short_side
+def epochs(settings: Settings) -> int:
+    """Returns the epochs of this run, be it a training or a fine-tuning."""
+    return settings["finetune.epochs" if is_finetuning(settings) else "train.epochs"]

@@ -1,50 +1,120 @@
-"""Cuts views out of a video onto a canvas of fixed size, so that no video's size makes the device recompile."""
+"""Decodes views onto a canvas of fixed size, so that no video's size makes the device recompile."""
 
 import collections
-from collections.abc import Sequence
+import itertools
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from soar_jax.data.raw import RawClip, canvas_side
-from soar_jax.data.views import View
+from soar_jax.data.views import View, Viewer, Window
+from soar_jax.runtime.errors import UnreadableVideoError
+from soar_jax.runtime.parallel import ordered_map
 from soar_jax.video.colour import colour_matrix
 from soar_jax.video.footage import Footage
+from soar_jax.video.pictures import Picture
+
+Item = TypeVar("Item")
+
+
+class Decoded(NamedTuple):
+    """The views of one video or window. Views that coincide, as a short video's do, share a clip."""
+
+    clips: list[RawClip]
+    places: list[int]  # each view's clip
+
+
+def decode_all(
+    items: Iterable[Item], open_item: Callable[[Item], Footage], viewer: Viewer, workers: int
+) -> Generator[Decoded | UnreadableVideoError, None, None]:
+    """Decodes the views of many videos on threads, in order. One that cannot be read gives its error."""
+
+    def decode(item: Item) -> Decoded | UnreadableVideoError:
+        try:
+            footage = open_item(item)
+            return decode_views(footage, viewer.views(footage))
+        except UnreadableVideoError as error:
+            return error
+
+    return ordered_map(decode, items, workers)
+
+
+def decode_windows(footage: Footage, windows: Sequence[Window]) -> Iterator[Decoded]:
+    """Decodes the windows of a long video in one pass, so that a file which cannot seek takes no longer."""
+    distinct = [list(dict.fromkeys(window.views)) for window in windows]
+    clips = _stream_views(footage, list(itertools.chain.from_iterable(distinct)))
+    for window, views in zip(windows, distinct, strict=True):
+        yield Decoded(list(itertools.islice(clips, len(views))), [views.index(view) for view in window.views])
+
+
+def decode_views(footage: Footage, views: Sequence[View]) -> Decoded:
+    """Decodes the distinct ones among some views."""
+    places = {view: place for place, view in enumerate(dict.fromkeys(views))}
+    return Decoded(cut_views(footage, list(places)), [places[view] for view in views])
 
 
 def cut_views(footage: Footage, views: Sequence[View]) -> list[RawClip]:
-    """Decodes each needed frame once. The views share one `picture` size."""
-    picture, canvas = np.array(views[0].picture), canvas_side(views[0].largest_crop)
-    # Only shrinking happens here: enlarging is cheaper on the device.
-    size = np.minimum(footage.geometry.size, picture)
-    size += size % 2
-    valid = np.minimum(size, canvas)
+    """Decodes views that share one `picture` size, and each frame that they need once."""
+    return list(_stream_views(footage, views))
 
-    clips, destinations = [], collections.defaultdict(list)
-    for view in views:
-        top, left, side = view.box
-        span = np.array([[top, top + side], [left, left + side]]) * (size / picture)[:, None]
+
+def _stream_views(footage: Footage, views: Sequence[View]) -> Iterator[RawClip]:
+    """Does the same in one pass over the video, and yields each clip as soon as it and those before it are whole."""
+    # Only shrinking happens here: enlarging is cheaper on the device.
+    size = np.minimum(footage.geometry.size, views[0].picture)
+    size += size % 2
+    destinations = collections.defaultdict(list)
+    for place, view in enumerate(views):
+        for time, number in enumerate(view.frames):
+            destinations[number].append((place, time))
+
+    canvases: dict[int, _Canvas] = {}
+    done = 0
+    for number, picture in footage.pictures(destinations, tuple(size.tolist())):
+        for place, time in destinations[number]:
+            if place not in canvases:
+                canvases[place] = _Canvas(views[place], size)
+            canvases[place].paint(time, picture)
+        while done in canvases and not canvases[done].frames_left:
+            yield canvases.pop(done).clip
+            done += 1
+
+
+class _Canvas:
+    """One view's clip while its frames arrive, in pictures of the given `size`."""
+
+    def __init__(self, view: View, size: np.ndarray) -> None:
+        side = canvas_side(view.largest_crop)
+        valid = np.minimum(size, side)
+        top, left, crop = view.box
+        span = np.array([[top, top + crop], [left, left + crop]]) * (size / view.picture)[:, None]
         corner = np.clip(2 * ((span[:, 0] - 1) // 2), 0, size - valid).astype(int)
         span -= corner[:, None]
         if view.flip:
             span[1] = span[1, ::-1]
-        clip = RawClip(
-            luma=np.zeros((len(view.frames), canvas, canvas), np.uint8),
-            chroma=np.zeros((len(view.frames), 2, canvas // 2, canvas // 2), np.uint8),
+        self._view = view
+        self._top, self._left = corner.tolist()
+        self._height, self._width = valid.tolist()
+        self.frames_left = len(view.frames)
+        self.clip = RawClip(
+            luma=np.zeros((len(view.frames), side, side), np.uint8),
+            chroma=np.zeros((len(view.frames), 2, side // 2, side // 2), np.uint8),
             colour=np.zeros((4, 3), np.float32),
             span=span.astype(np.float32),
             valid=valid.astype(np.float32),
         )
-        clips.append(clip)
-        for time, number in enumerate(view.frames):
-            destinations[number].append((clip, time, int(corner[0]), int(corner[1])))
 
-    height, width = valid.tolist()
-    for number, (y, u, v, colours) in footage.pictures(destinations, tuple(size.tolist())):  # noqa: B007
-        for clip, time, top, left in destinations[number]:
-            clip.luma[time, :height, :width] = y[top : top + height, left : left + width]
-            window = np.s_[top // 2 : (top + height) // 2, left // 2 : (left + width) // 2]
-            clip.chroma[time, 0, : height // 2, : width // 2] = u[window]
-            clip.chroma[time, 1, : height // 2, : width // 2] = v[window]
-    for view, clip in zip(views, clips, strict=True):
-        clip.colour[...] = view.jitter.apply(colour_matrix(colours)) if view.jitter else colour_matrix(colours)
-    return clips
+    def paint(self, time: int, picture: Picture) -> None:
+        top = self._top
+        left = self._left
+        height = self._height
+        width = self._width
+        self.clip.luma[time, :height, :width] = picture.y[top : top + height, left : left + width]
+        window = np.s_[top // 2 : (top + height) // 2, left // 2 : (left + width) // 2]
+        self.clip.chroma[time, 0, : height // 2, : width // 2] = picture.u[window]
+        self.clip.chroma[time, 1, : height // 2, : width // 2] = picture.v[window]
+        self.frames_left -= 1
+        if not self.frames_left:
+            matrix = colour_matrix(picture.colours)
+            self.clip.colour[...] = self._view.jitter.apply(matrix) if self._view.jitter else matrix

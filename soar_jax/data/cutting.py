@@ -9,15 +9,16 @@ from typing import NamedTuple
 import numpy as np
 from scenedetect import AdaptiveDetector, FrameTimecode
 
-from soar_jax.runtime.errors import SoarError
+from soar_jax.runtime.errors import SoarError, UnreadableVideoError
 from soar_jax.runtime.parallel import map_videos
 from soar_jax.runtime.publishing import claimed
 from soar_jax.runtime.storage import replacing
 from soar_jax.runtime.terminal import say, warn
 from soar_jax.sources.listing import read_source
+from soar_jax.sources.noise import Noise
 from soar_jax.video.colour import colour_matrix, to_rgb
-from soar_jax.video.footage import Footage, open_whole
-from soar_jax.video.media import UnreadableVideoError, Video
+from soar_jax.video.footage import Footage
+from soar_jax.video.media import Video
 from soar_jax.video.transcoding import transcode
 
 _THUMBNAIL = (72, 128)  # shrinking this far averages a camera's noise away
@@ -35,7 +36,7 @@ class _Survey(NamedTuple):
 def cut_clips(source: str, out: Path, seconds: float, shortest: float, short_side: int, workers: int) -> int:
     """Writes out/VIDEO/FIRST-LAST.mp4, keeping the source's folders. Returns the number of unreadable videos."""
     videos = read_source(source, "outliers")
-    if videos[0].noise:
+    if isinstance(videos[0].media, Noise):
         raise SoarError(f"{source} has no shots to cut.")
     if Path(source).is_dir() and out.resolve().is_relative_to(Path(source).resolve()):
         raise SoarError(f"{out} is inside the footage, whose clips would then be cut again. Choose another folder.")
@@ -44,7 +45,7 @@ def cut_clips(source: str, out: Path, seconds: float, shortest: float, short_sid
         counts: collections.Counter[str] = collections.Counter()
         folder = out.joinpath(*(part for part in PurePosixPath(video.id).parts if part not in ("/", "..")))
         try:
-            footage = open_whole(video).at_steady_rate()
+            footage = video.media.open_whole().at_steady_rate()
             for first, stop, verdict in _pieces(footage, _survey(footage), seconds, shortest):
                 counts[verdict] += 1
                 if verdict == "kept" and not (path := folder / f"{first:07d}-{stop - 1:07d}.mp4").exists():
@@ -65,7 +66,8 @@ def cut_clips(source: str, out: Path, seconds: float, shortest: float, short_sid
 
 
 def _survey(footage: Footage) -> _Survey:
-    detector, cuts = AdaptiveDetector(min_scene_len=2), []
+    detector = AdaptiveDetector(min_scene_len=2)
+    cuts = []
     blank, moving = np.zeros((2, footage.frames), bool)
     recent: collections.deque[np.ndarray] = collections.deque(maxlen=math.ceil(_LOOK_BACK * footage.rate))
     for number, (y, u, v, colours) in footage.pictures(range(footage.frames), _THUMBNAIL):
@@ -81,7 +83,8 @@ def _survey(footage: Footage) -> _Survey:
 def _pieces(footage: Footage, survey: _Survey, seconds: float, shortest: float) -> list[tuple[int, int, str]]:
     """Each shot in equal pieces of at most `seconds`, with what becomes of them. A fade to black also ends a shot."""
     fades = (np.flatnonzero(np.diff(survey.blank)) + 1).tolist()
-    settled, pieces = math.ceil(_LOOK_BACK * footage.rate), []
+    settled = math.ceil(_LOOK_BACK * footage.rate)
+    pieces = []
     for start, end in itertools.pairwise(sorted({0, *survey.cuts, *fades, footage.frames})):
         count = min(math.ceil((end - start) / (seconds * footage.rate) - 1e-6), end - start)
         for first, stop in itertools.pairwise(np.linspace(start, end, count + 1).round().astype(int).tolist()):

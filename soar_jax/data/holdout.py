@@ -14,7 +14,7 @@ _FEWEST_TO_SPARE_ONE = 4  # videos in a class
 
 
 def with_groups(videos: list[Video], pattern: str) -> list[Video]:
-    """A video without a group gets what `pattern` finds in its file name, or else the subfolder of its class."""
+    """Gives a video without a group what `pattern` finds in its file name, or else the subfolder of its class."""
     search = re.compile(pattern).search
 
     def grouped(video: Video) -> Video:
@@ -27,10 +27,11 @@ def with_groups(videos: list[Video], pattern: str) -> list[Video]:
 
 
 def choose_held_out(videos: VideoSet, shares: dict[str, float]) -> dict[str, list[str]]:
-    """For each job, the ids of about that share of each class. It does not depend on the seed."""
+    """Chooses, for each job, the ids of about that share of each class. It does not depend on the seed."""
     if not shares:
         return {}
-    recordings, copies = _units(videos, by_recording=True), _units(videos, by_recording=False)
+    recordings = _units(videos, by_recording=True)
+    copies = _units(videos, by_recording=False)
     chosen = _choose(videos, recordings, shares)
     if recordings.max() == copies.max():
         say(
@@ -42,7 +43,8 @@ def choose_held_out(videos: VideoSet, shares: dict[str, float]) -> dict[str, lis
             f"The videos come from only {recordings.max() + 1} group(s), too few to hold out whole ones, so they are "
             "held out one by one. The threshold may reject too many videos of new recordings."
         )
-        recordings, chosen = copies, _choose(videos, copies, shares)
+        recordings = copies
+        chosen = _choose(videos, copies, shares)
     for job in shares:
         if job in chosen:
             say(f"Holding out {len(chosen[job])} videos in {len(set(recordings[chosen[job]]))} groups to {_JOBS[job]}")
@@ -52,7 +54,7 @@ def choose_held_out(videos: VideoSet, shares: dict[str, float]) -> dict[str, lis
 
 
 def divide(videos: VideoSet, held_out: dict[str, list[str]]) -> dict[str, VideoSet]:
-    """The videos to "train" on, and those for each job."""
+    """Splits a set into the videos to "train" on, and those for each job."""
     if not held_out:
         return {"train": videos}
     jobs = {name: job for job, ids in held_out.items() for name in ids}
@@ -81,7 +83,8 @@ def _choose(videos: VideoSet, units: np.ndarray, shares: dict[str, float]) -> di
     totals = np.bincount(classes[readable], minlength=classes.max() + 1)
     by_unit = readable[np.argsort(units[readable], kind="stable")]
     members = np.split(by_unit, np.flatnonzero(np.diff(units[by_unit])) + 1)
-    taken, chosen = {job: np.zeros_like(totals) for job in shares}, dict[str, list[int]]()
+    taken = {job: np.zeros_like(totals) for job in shares}
+    chosen = dict[str, list[int]]()
     for rows in (members[number] for number in np.random.default_rng(0).permutation(len(members))):
         kinds, counts = np.unique(classes[rows], return_counts=True)
         total = totals[kinds]

@@ -6,15 +6,13 @@ from typing import NamedTuple
 import numpy as np
 
 from soar_jax.data.overlap import Roster, find_overlaps
-from soar_jax.data.video_sets import Faults, VideoSet, examine_video, location
-from soar_jax.experiment.sets import check_classes
-from soar_jax.runtime.errors import SoarError, some_of
+from soar_jax.data.video_sets import Faults, VideoSet
+from soar_jax.runtime.errors import SoarError, UnreadableVideoError, some_of
 from soar_jax.runtime.parallel import map_videos
 from soar_jax.runtime.terminal import say
 from soar_jax.sources.classes import class_names, twin_classes
-from soar_jax.sources.listing import Listing
-from soar_jax.video.footage import open_footage
-from soar_jax.video.media import UnreadableVideoError, Video
+from soar_jax.sources.listing import Listing, check_classes
+from soar_jax.video.media import Video
 
 
 class _Sound(NamedTuple):
@@ -26,7 +24,8 @@ class _Sound(NamedTuple):
 
 def check_sets(listed: dict[str, Listing], workers: int) -> int:
     """Prints the report, and returns the number of problems."""
-    rosters, problems = {}, 0
+    rosters = {}
+    problems = 0
     for name, (videos, passed_over) in listed.items():
         results = list(map_videos(_decode, videos, workers, f"Decoding {name}"))
         digests = np.array([result.digest if isinstance(result, _Sound) else 0 for result in results], np.uint64)
@@ -51,7 +50,8 @@ def check_sets(listed: dict[str, Listing], workers: int) -> int:
 
 def _decode(video: Video) -> _Sound | str:
     try:
-        digest, footage = examine_video(video, every_frame=True), open_footage(video)
+        digest = video.media.examine(every_frame=True)
+        footage = video.media.open()
     except UnreadableVideoError as error:
         return error.reason
     height, width = footage.geometry.size
@@ -70,6 +70,6 @@ def _describe(name: str, videos: list[Video], results: list[_Sound | str]) -> st
     if set(classes) != {"(no class)"}:
         lines += [f"  Classes: {len(classes)}", *(f"  {classes[label]:8d}  {label}" for label in sorted(classes))]
     faults = [
-        f"    {location(v)}: {result}" for v, result in zip(videos, results, strict=True) if isinstance(result, str)
+        f"    {v.location}: {result}" for v, result in zip(videos, results, strict=True) if isinstance(result, str)
     ]
     return "\n".join([*lines, f"  Unreadable: {len(faults)}", *faults] if faults else lines)

@@ -69,7 +69,8 @@ def find_overlaps(rosters: Mapping[str, Roster]) -> list[Overlap]:
     """Compares each set with itself and with those before it, by content and by group."""
     found = []
     for other, name in itertools.combinations_with_replacement(rosters, 2):
-        ours, theirs = rosters[name], rosters[other]
+        ours = rosters[name]
+        theirs = rosters[other]
         twins = _in_two_classes(ours) if name == other else _twins(ours, theirs)
         examples = [f"{ours.ids[row]} = {theirs.ids[twin]}" for row, twin in itertools.islice(twins.items(), _EXAMPLES)]
         groups_matter = name != other and not (name.startswith(_ONLY_MEASURED) and other.startswith(_ONLY_MEASURED))
@@ -101,7 +102,8 @@ def _twins(ours: Roster, theirs: Roster) -> dict[int, int]:
 
 def _in_two_classes(roster: Roster) -> dict[int, int]:
     """For each video that repeats an earlier one under another class, the number of that one."""
-    twins, firsts = {}, dict[tuple[Any, ...], int]()
+    twins = {}
+    firsts = dict[tuple[Any, ...], int]()
     for row in _repeated_rows(roster):
         first = firsts.setdefault((roster.digests[row], *roster.stretches[row]), row)
         if class_key(roster.labels[first]) != class_key(roster.labels[row]):

@@ -13,16 +13,17 @@ import numpy as np
 import tensorflow_datasets as tfds
 from array_record.python.array_record_module import ArrayRecordWriter
 
-from soar_jax.data.video_sets import VideoSet, short_digest, verify
-from soar_jax.runtime.errors import SoarError
+from soar_jax.data.video_sets import VideoSet, verify
+from soar_jax.runtime.errors import SoarError, UnreadableVideoError
 from soar_jax.runtime.locking import exclusive
 from soar_jax.runtime.parallel import map_videos
-from soar_jax.runtime.storage import fingerprint, replacing, write_json
+from soar_jax.runtime.storage import fingerprint, replacing, short_digest, write_json
 from soar_jax.runtime.terminal import say
 from soar_jax.sources.datasets import MANIFEST, PACK_FORMAT, dataset_folder, manifest_row
 from soar_jax.sources.listing import read_source
-from soar_jax.video.footage import open_footage
-from soar_jax.video.media import Record, UnreadableVideoError, Video
+from soar_jax.sources.noise import Noise
+from soar_jax.sources.shards import Record, Unpacked
+from soar_jax.video.media import Video
 from soar_jax.video.transcoding import pack_video
 
 LONGEST_VIDEO = 30_000  # frames; a clip is read by loading its whole record
@@ -38,7 +39,8 @@ def pack(source: str, destination: str, short_side: int, workers: int, tolerance
     root = Path(dataset_folder(destination))
     if not re.fullmatch(r"[a-z][a-z0-9]*(_[a-z0-9]+)*", root.name):
         raise SoarError(f"TFDS cannot call a data set {root.name!r}. Use lower-case words joined by _, as in my_clips.")
-    if (listed := read_source(source, "outliers"))[0].noise:
+    listed = read_source(source, "outliers")
+    if isinstance(listed[0].media, Noise):
         raise SoarError(f"{source} is drawn as it is needed, on any host. Use it without packing.")
     videos = verify("source", listed, workers, tolerance)
     key = fingerprint(_KEY_VERSION, videos.fingerprint, short_side)
@@ -64,7 +66,10 @@ def _is_packed(folder: Path, key: str) -> bool:
 
 class _Packer:
     def __init__(self, videos: VideoSet, folder: Path, name: str, short_side: int) -> None:
-        self._videos, self._folder, self._name, self._short_side = videos, folder, name, short_side
+        self._videos = videos
+        self._folder = folder
+        self._name = name
+        self._short_side = short_side
         count = len(videos.videos)
         size = min(max(count // 64, _VIDEOS_PER_SHARD[0]), _VIDEOS_PER_SHARD[1])
         self._shards = [range(start, min(start + size, count)) for start in range(0, count, size)]
@@ -106,7 +111,7 @@ class _Packer:
         """The video's number and its MP4, which is empty if it cannot be read."""
         if self._videos.digests[number]:
             try:
-                footage = open_footage(self._videos.videos[number])
+                footage = self._videos.videos[number].media.open()
                 if footage.frames <= LONGEST_VIDEO:
                     return number, pack_video(footage, self._short_side)
                 reason = f"it is over the {LONGEST_VIDEO} frames that can be packed; cut it with start and end in a CSV"
@@ -116,20 +121,23 @@ class _Packer:
         return number, b""
 
     def _write_shard(self, shard: int, encoded: Iterable[tuple[int, bytes]]) -> None:
-        rows, position = [], 0
+        rows = []
+        position = 0
         with (
             replacing(self._shard_file(shard)) as scratch,
             contextlib.closing(ArrayRecordWriter(str(scratch), "group_size:1,uncompressed")) as writer,
         ):
             for number, content in encoded:
                 video = self._videos.videos[number]
+                media: Record | Unpacked
                 if content:
                     writer.write(self._features.serialize_example(self._example(video, content)))
-                    video = video._replace(record=Record(position, short_digest(content), self._videos.origin(number)))
+                    origin = self._videos.origin(number)
+                    media = Record(video.id, str(self._shard_file(shard)), position, short_digest(content), origin)
                     position += 1
                 else:
-                    video = video._replace(record=None, fault=self._videos.faults.reasons[number])
-                rows.append(manifest_row(video, shard))
+                    media = Unpacked(video.id, self._videos.faults.reasons[number])
+                rows.append(manifest_row(video, media, shard))
         write_json(self._rows_file(shard), rows)
 
     def _example(self, video: Video, content: bytes) -> dict[str, Any]:

@@ -1,17 +1,13 @@
-"""Crop, resize, flip, colour conversion and normalisation, on the device."""
+"""Crop, resize, flip and colour conversion, on the device."""
 
 import functools
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
 from soar_jax.data.raw import RawClip
 from soar_jax.video.colour import to_rgb
-
-MEAN = np.array([123.675, 116.28, 103.53], np.float32)
-STD = np.array([58.395, 57.12, 57.375], np.float32)
 
 
 class _Taps(NamedTuple):
@@ -21,19 +17,9 @@ class _Taps(NamedTuple):
     weights: jax.Array  # [2, size]
 
 
-def preprocess(raw: RawClip, size: int) -> jax.Array:
-    """A batch of raw clips to float32 [B, T, size, size, 3], normalised with ImageNet's mean and deviation."""
-    # Without the barrier, XLA repeats the colour conversion inside every consumer of the clips.
-    return jax.lax.optimization_barrier(normalised(rgb_clips(raw, size)))
-
-
 def rgb_clips(raw: RawClip, size: int) -> jax.Array:
-    """The same from 0 to 255."""
+    """Turns a batch of raw clips into float32 RGB from 0 to 255, [B, T, size, size, 3]."""
     return jax.vmap(functools.partial(_rgb, size=size))(raw)
-
-
-def normalised(clips: jax.Array) -> jax.Array:
-    return (clips - MEAN) / STD
 
 
 def _rgb(raw: RawClip, size: int) -> jax.Array:

@@ -17,10 +17,10 @@ class RawClip(NamedTuple):
 
 
 def canvas_side(largest_crop: int) -> int:
-    """Room for the crop, the neighbours that interpolation reads, and an even start."""
+    """Returns a side with room for the crop, the neighbours that interpolation reads, and an even start."""
     return 2 * (largest_crop // 2) + 6
 
 
 def stack(clips: Sequence[RawClip], size: int = 0) -> RawClip:
-    """A batch, filled up to `size` with copies of the last clip."""
+    """Makes a batch, filled up to `size` with copies of the last clip."""
     return RawClip(*map(np.stack, zip(*clips, *[clips[-1]] * (size - len(clips)), strict=True)))

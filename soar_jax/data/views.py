@@ -2,11 +2,12 @@
 
 import dataclasses
 import math
-from collections.abc import Iterable
+from typing import NamedTuple, Protocol, Self
 
 import numpy as np
 
-from soar_jax.config.settings import Config
+from soar_jax.config.options import ClipOptions
+from soar_jax.config.settings import Settings
 from soar_jax.video.colour import Jitter
 from soar_jax.video.footage import Footage
 from soar_jax.video.pictures import Size
@@ -27,8 +28,16 @@ class View:
     jitter: Jitter | None = None
 
 
-def training_view(video: Footage, clip: Config, rng: np.random.Generator) -> View:
-    """A random start and a random crop, and perhaps a mirror image and other colours."""
+class Window(NamedTuple):
+    """A stretch of a long video, in seconds, and the views that stand for it."""
+
+    start: float
+    end: float
+    views: list[View]
+
+
+def training_view(video: Footage, clip: ClipOptions, rng: np.random.Generator) -> View:
+    """Draws a random start and a random crop, and perhaps a mirror image and other colours."""
     last_start = video.frames - span(video, clip) - (clip.sampler == "dense")
     start = int(rng.integers(max(last_start, 0), endpoint=True))
     picture, box = (_corner_crop if clip.crop == "corners" else _resized_crop)(_picture(video, clip), clip, rng)
@@ -37,56 +46,112 @@ def training_view(video: Footage, clip: Config, rng: np.random.Generator) -> Vie
     return View(_frames(start, video, clip), picture, box, clip.short_side, flip, jitter)
 
 
-def evaluation_views(video: Footage, clip: Config, clips: int, crops: int) -> list[View]:
-    """The `window_views` of `clips` starts spread over the video."""
-    room = max(video.frames - span(video, clip), 0)
-    if clip.sampler == "dense":
-        return window_views(video, clip, np.linspace(0, room, clips).astype(int).tolist(), crops)
-    return window_views(video, clip, [(2 * k + 1) * (room + 1) // (2 * clips) for k in range(clips)], crops)
+class Viewer(Protocol):
+    """A frozen dataclass that chooses the same views of a video every time. Its fields are part of a cache's key."""
+
+    @property
+    def side(self) -> int:
+        """Returns the side in pixels at which a network sees the views."""
+
+    def views(self, video: Footage) -> list[View]:
+        """Chooses the views."""
 
 
-def window_views(video: Footage, clip: Config, starts: Iterable[int], crops: int) -> list[View]:
-    """For each start, the centre square or three along the long side."""
-    picture, side = _picture(video, clip), clip.test_size or clip.short_side
-    centre, along = (np.array(picture) - side) // 2, np.array(picture) > min(picture)
-    boxes = [(*(centre + k * centre * along).tolist(), side) for k in ((-1, 1, 0) if crops == 3 else (0,))]
-    return [View(_frames(start, video, clip), picture, box, side) for start in starts for box in boxes]
+@dataclasses.dataclass(frozen=True)
+class EvaluationViewer:
+    """The views that a recogniser is tested on: `clips` starts, with `crops` squares each."""
+
+    clip: ClipOptions
+    clips: int
+    crops: int
+
+    @classmethod
+    def of(cls, settings: Settings) -> Self:
+        """Reads its options from the settings."""
+        return cls(ClipOptions.of(settings), settings["test.clips"], settings["test.crops"])
+
+    @property
+    def side(self) -> int:
+        """Returns the side in pixels at which a network sees the views."""
+        return self.clip.test_size or self.clip.short_side
+
+    def views(self, video: Footage) -> list[View]:
+        """Chooses the views of starts that are spread over the video."""
+        room = max(video.frames - span(video, self.clip), 0)
+        if self.clip.sampler == "dense":
+            starts = np.linspace(0, room, self.clips).astype(int).tolist()
+        else:
+            starts = [(2 * k + 1) * (room + 1) // (2 * self.clips) for k in range(self.clips)]
+        return [view for start in starts for view in self._crops_at(start, video)]
+
+    def windows(self, video: Footage) -> list[Window]:
+        """Covers the video with clips. The last one reaches back, so that it is as long as the others."""
+        length = span(video, self.clip)
+        last_start = max(video.frames - length, 0)
+        windows = []
+        for start in range(0, video.frames, length):
+            end = min(start + length, video.frames)
+            views = self._crops_at(min(start, last_start), video)
+            windows.append(Window(self._time_at(start, video), self._time_at(end, video), views))
+        return windows
+
+    def _crops_at(self, start: int, video: Footage) -> list[View]:
+        """The centre square, or three along the long side."""
+        picture = _picture(video, self.clip)
+        centre = (np.array(picture) - self.side) // 2
+        is_long_side = np.array(picture) > min(picture)
+        corners = [(centre + k * centre * is_long_side).tolist() for k in ((-1, 1, 0) if self.crops == 3 else (0,))]
+        frames = _frames(start, video, self.clip)
+        return [View(frames, picture, (top, left, self.side), self.side) for top, left in corners]
+
+    def _time_at(self, step: int, video: Footage) -> float:
+        """A step is a tick of the clock for clips that are given in seconds, and otherwise a frame's number."""
+        is_tick = self.clip.seconds and step < video.frames
+        return video.clock.time_of(int(video.clock.frames_at(np.array(step))) if is_tick else step)
 
 
-def scene_view(video: Footage, frames: int) -> View:
-    """Frames from the whole video, squashed to 256x256 and cropped to 224 as Places365 expects."""
-    numbers = tuple((2 * k + 1) * video.frames // (2 * frames) for k in range(frames))
-    return View(numbers, (256, 256), (16, 16, 224), 224)
+@dataclasses.dataclass(frozen=True)
+class SceneViewer:
+    """One view of frames from the whole video, squashed to 256x256 and cropped to 224 as Places365 expects."""
+
+    frames: int
+    side: int = 224
+
+    def views(self, video: Footage) -> list[View]:
+        """Chooses the view."""
+        numbers = tuple((2 * k + 1) * video.frames // (2 * self.frames) for k in range(self.frames))
+        margin = (256 - self.side) // 2
+        return [View(numbers, (256, 256), (margin, margin, self.side), self.side)]
 
 
-def span(video: Footage, clip: Config) -> int:
-    """How many of the video's frames a clip covers."""
+def span(video: Footage, clip: ClipOptions) -> int:
+    """Returns how many of the video's frames a clip covers."""
     return max(math.ceil(clip.frames * _interval(video, clip) - _ROUNDING), 1)
 
 
-def _interval(video: Footage, clip: Config) -> float:
+def _interval(video: Footage, clip: ClipOptions) -> float:
     return video.rate * clip.seconds / clip.frames if clip.seconds else clip.interval
 
 
-def _frames(start: int, video: Footage, clip: Config) -> tuple[int, ...]:
+def _frames(start: int, video: Footage, clip: ClipOptions) -> tuple[int, ...]:
     """Chooses a clip's frames: by the clock if it is given in seconds, and otherwise by their numbers."""
     steps = start + np.arange(clip.frames) * _interval(video, clip)
     numbers = video.clock.frames_at(steps) if clip.seconds else steps % video.frames
     return tuple(numbers.tolist())
 
 
-def _picture(video: Footage, clip: Config) -> Size:
+def _picture(video: Footage, clip: ClipOptions) -> Size:
     return (clip.short_side,) * 2 if clip.whole_frame else video.geometry.with_short_side(clip.short_side)
 
 
-def _corner_crop(picture: Size, clip: Config, rng: np.random.Generator) -> tuple[Size, Box]:
+def _corner_crop(picture: Size, clip: ClipOptions, rng: np.random.Generator) -> tuple[Size, Box]:
     """A square of one of the scales, at a corner or the centre."""
     side = max(int(clip.short_side * rng.choice(clip.crop_scales)), 1)
     row, column = ((0, 0), (0, 4), (4, 0), (4, 4), (2, 2))[rng.integers(5)]
     return picture, (row * ((picture[0] - side) // 4), column * ((picture[1] - side) // 4), side)
 
 
-def _resized_crop(picture: Size, clip: Config, rng: np.random.Generator) -> tuple[Size, Box]:
+def _resized_crop(picture: Size, clip: ClipOptions, rng: np.random.Generator) -> tuple[Size, Box]:
     """A rectangle of a random area and an aspect from 3/4 to 4/3, or after 10 misses the centre square."""
     for _ in range(10):
         area = math.prod(picture) * rng.uniform(min(clip.crop_scales), max(clip.crop_scales))
@@ -99,9 +164,3 @@ def _resized_crop(picture: Size, clip: Config, rng: np.random.Generator) -> tupl
             return (height, width), (top, left, side)
     side = clip.short_side
     return picture, ((picture[0] - side) // 2, (picture[1] - side) // 2, side)
-
-
-def time_at(step: int, video: Footage, clip: Config) -> float:
-    """Returns the time in seconds of a clip that starts at `step`, which is a tick or a frame's number."""
-    is_tick = clip.seconds and step < video.frames
-    return video.clock.time_of(int(video.clock.frames_at(np.array(step))) if is_tick else step)

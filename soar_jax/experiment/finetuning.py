@@ -8,6 +8,7 @@ from soar_jax.config import default_config, differences
 from soar_jax.config.settings import SETTINGS
 from soar_jax.data.video_sets import VideoSet
 from soar_jax.experiment.workdir import RESUMABLE_KEYS, Workdir
+from soar_jax.models.variables import Variables
 from soar_jax.runtime.errors import SoarError, some_of
 from soar_jax.training import checkpoints
 
@@ -15,12 +16,12 @@ _OWN_KEYS = ("data.outliers", *(key for key in SETTINGS if key.startswith(("expo
 
 
 def baseline_config(config: ConfigDict) -> ConfigDict:
-    """The same experiment without outliers."""
+    """Returns the same experiment without outliers."""
     return _with_exposure_of(default_config(), config)
 
 
 def inheriting(config: ConfigDict) -> ConfigDict:
-    """The settings of the run that config.finetune.baseline names, with the outliers and fine-tuning of `config`."""
+    """Returns the settings of the run in config.finetune.baseline, with the outliers and fine-tuning of `config`."""
     inherited = _with_exposure_of(config, Workdir(config.finetune.baseline).read().config)
     inherited.extension = config.extension  # code runs only when it is asked for, since the run may be someone else's
     return inherited
@@ -42,8 +43,8 @@ def check_baseline(baseline: Workdir, folder: Workdir, config: ConfigDict, train
     return checkpoints.digests(baseline.checkpoints, step)["recognizer"]
 
 
-def starting_values(baseline: Workdir) -> checkpoints.Variables:
-    """Its whole model, adversaries included, without the optimiser's state."""
+def starting_values(baseline: Workdir) -> Variables:
+    """Reads the baseline's whole model, adversaries included, without the optimiser's state."""
     step = checkpoints.saved_steps(baseline.checkpoints)[-1]
     return checkpoints.read(baseline.checkpoints, step, *checkpoints.model_items(baseline.checkpoints, step))
 

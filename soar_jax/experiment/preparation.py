@@ -11,23 +11,25 @@ from soar_jax.config.settings import is_finetuning
 from soar_jax.data.holdout import choose_held_out, divide
 from soar_jax.data.overlap import Roster
 from soar_jax.data.video_sets import VideoSet
-from soar_jax.experiment import sets as inputs
+from soar_jax.experiment.choices import method_of, uses_scenes
 from soar_jax.experiment.finetuning import check_baseline
 from soar_jax.experiment.scenes import SceneNetwork, given_scenes, scene_network
+from soar_jax.experiment.sets import check_overlaps, list_videos, overlaps_of, verify_sets
 from soar_jax.experiment.workdir import CALIBRATION_KEYS, Run, Workdir
 from soar_jax.models.backbones import BACKBONES
-from soar_jax.models.backbones.resnet_weights import translate, translate_dinov2
-from soar_jax.models.recognizer import Recognizer
+from soar_jax.models.variables import Variables
 from soar_jax.runtime import hosts
 from soar_jax.runtime.terminal import warn
 from soar_jax.sources.classes import class_names
+from soar_jax.sources.listing import check_classes
 from soar_jax.training import checkpoints
-from soar_jax.training.methods import method_of, uses_scenes
 from soar_jax.weights.reading import Weights, read_weights
 
 
 @dataclasses.dataclass(frozen=True)
 class Inputs:
+    """All that a run starts from."""
+
     run: Run
     sources: dict[str, VideoSet]  # "train", whole, and the sets of outliers
     parts: dict[str, VideoSet]  # of it: "train", and perhaps "calibration" and "test"
@@ -37,10 +39,12 @@ class Inputs:
 
     @property
     def outliers(self) -> dict[str, VideoSet]:
+        """Returns the sets of outliers, by name."""
         return {name: videos for name, videos in self.sources.items() if name != "train"}
 
     @property
     def steps_per_epoch(self) -> int:
+        """Returns the steps of an epoch, which is rounded up to whole batches."""
         return math.ceil(len(self.parts["train"].videos) / self.run.config.train.batch_size)
 
 
@@ -50,20 +54,18 @@ def is_started(folder: Workdir) -> bool:
 
 
 def read_inputs(config: ConfigDict, folder: Workdir) -> Inputs:
-    """`config` is valid, and its sources are absolute."""
+    """Lists and verifies the videos, and reads the weights. The config is valid, and its sources are absolute."""
     baseline = Workdir(config.finetune.baseline) if is_finetuning(config) and config.finetune.baseline else None
     requested = {key: config[key] for key in CALIBRATION_KEYS}
     if started := hosts.on_leader(lambda: is_started(folder)):
         folder.check_settings(config)
         config = copy.deepcopy(config)
         folder.keep_calibration(config)
-    listed = inputs.list_videos(config)
+    listed = list_videos(config)
     classes = class_names(listed["train"].videos)
-    inputs.check_classes(listed, classes)
+    check_classes(listed, classes)
 
-    keys = [] if baseline else ["model.weights", *["anchor.weights"] * method_of(config).anchored]
-    weights = {key: read_weights(config[key], key, folder.prepared_weights()) for key in keys if config[key]}
-    pretrained_values(weights, config)
+    weights = _read_weights(config, folder, baseline)
     digests = {key: each.digest for key, each in weights.items()}
     network = scene_network(config, folder, training=True)
     if network and uses_scenes(config):
@@ -71,9 +73,9 @@ def read_inputs(config: ConfigDict, folder: Workdir) -> Inputs:
     elif uses_scenes(config):
         given_scenes(listed["train"].videos)
 
-    tested = inputs.verify_sets(listed, config, folder.examined())
-    overlaps = inputs.overlaps_of({name: Roster.of(videos) for name, videos in tested.items()})
-    inputs.check_overlaps(overlaps)
+    tested = verify_sets(listed, config, folder.examined())
+    overlaps = overlaps_of({name: Roster.of(videos) for name, videos in tested.items()})
+    check_overlaps(overlaps)
     for overlap in overlaps:
         warn("\n".join(f"Warning: {sentence}" for sentence in overlap.describe()))
     sources = {name: tested.pop(name) for name in list(tested) if name.startswith(("train", "outliers"))}
@@ -90,15 +92,27 @@ def read_inputs(config: ConfigDict, folder: Workdir) -> Inputs:
     return Inputs(run, sources, parts, tested, weights, network)
 
 
-def pretrained_values(weights: dict[str, Weights], config: ConfigDict) -> checkpoints.Variables:
-    values: checkpoints.Variables = {}
-    if backbone := weights.get("model.weights"):
-        model = nnx.eval_shape(lambda: Recognizer(BACKBONES[config.model.backbone], 1, rngs=nnx.Rngs(0)))
-        values |= translate(backbone.state_dict, model, classifier=False, origin=backbone.origin)
-    if anchor := weights.get("anchor.weights"):
-        found = translate_dinov2(anchor.state_dict, anchor.origin)
-        values |= {("anchor", "network", *path): value for path, value in found.items()}
-    return {("recognizer", *path): value for path, value in values.items()}
+def pretrained_values(weights: dict[str, Weights], config: ConfigDict) -> Variables:
+    """Translates config.model.weights, if it is set, into the values that training starts from."""
+    if (given := weights.get("model.weights")) is None:
+        return {}
+    backbone = nnx.eval_shape(lambda: BACKBONES[config.model.backbone].build(rngs=nnx.Rngs(0)))
+    values = backbone.import_weights(given.state_dict, given.origin)
+    return {("recognizer", "backbone", *path): value for path, value in values.items()}
+
+
+def _read_weights(config: ConfigDict, folder: Workdir, baseline: Workdir | None) -> dict[str, Weights]:
+    """Reads those of the backbone and of the frozen encoders, and makes sure that they fit."""
+    weights = {}
+    if config.model.weights and not baseline:
+        weights["model.weights"] = read_weights(config.model.weights, "model.weights", folder.prepared_weights())
+        pretrained_values(weights, config)
+    for kind in method_of(config).encoders:
+        if setting := kind.weights_setting:
+            kept = baseline.weights if baseline and baseline.weights.exists() else folder.prepared_weights()
+            weights[setting] = given = read_weights(config[setting], setting, kept)
+            nnx.eval_shape(kind).import_weights(given.state_dict, given.origin)
+    return weights
 
 
 def _shares(config: ConfigDict) -> dict[str, float]:

@@ -6,15 +6,21 @@ import numpy as np
 from tabulate import tabulate
 
 from soar_jax.data.video_sets import VideoSet
-from soar_jax.experiment.evaluate import calibration_set, embed, fit, overlaps_with_training, read_sets, reopened
-from soar_jax.experiment.trained_run import Embedder
+from soar_jax.experiment.fitting import (
+    calibration_set,
+    encode_sets,
+    fit_judge,
+    overlaps_with_training,
+    read_sets,
+    reopened,
+)
+from soar_jax.experiment.trained_run import EncodedSet, TrainedRun, can_be_stored
 from soar_jax.experiment.training_videos import TrainingVideos
 from soar_jax.experiment.workdir import Run, Workdir
-from soar_jax.inference.stored import StoredModel, can_be_stored, from_files, read_files, to_files
+from soar_jax.inference.stored import from_files, read_files
 from soar_jax.report.summary import with_interval
 from soar_jax.runtime.errors import SoarError, some_of
 from soar_jax.runtime.publishing import publishing
-from soar_jax.runtime.storage import Arrays
 from soar_jax.runtime.terminal import say, warn
 from soar_jax.scoring.intervals import accuracy_interval
 from soar_jax.scoring.judge import Judge
@@ -32,17 +38,17 @@ def recalibrate(workdir: str | Path, overrides: dict[str, str]) -> None:
         overlaps = overlaps_with_training(known, sets)
         held_out = [name for name in run.held_out if name == "test"]
         names = list(dict.fromkeys(["train", calibrating, *held_out, *sets]))
-        embedder = embed(run, known, sets, names, None, folder)
-        previous = _previous_judge(run, embedder, folder)
-        fitted = fit(run, names, None, embedder)
+        trained = TrainedRun(run, folder)
+        previous = _previous_judge(trained)
+        encode_sets(trained, known, sets, names, None)
+        fitted = fit_judge(trained, names, None)
 
         say(fitted.judge.calibration.describe())
-        _show_effect({"Before": previous, "After": fitted.judge}, fitted.saved)
+        _show_effect({"Before": previous, "After": fitted.judge}, fitted.encoded)
         for sentence in (sentence for overlap in overlaps for sentence in overlap.describe()):
             warn(f"Warning: {sentence}")
-        model = StoredModel(embedder.recognizer, fitted.judge, run.config)
         with publishing(folder.path) as draft:
-            to_files(model, embedder.digest).write(folder.model, draft)
+            trained.model_files(fitted.judge).write(folder.model, draft)
             folder.write(run, draft)
 
 
@@ -52,7 +58,7 @@ def _check(run: Run, known: TrainingVideos, names_training_videos: bool) -> str:
         raise SoarError("This run has no known videos that it did not train on. Pass --config.data.calibration=SOURCE.")
     if not can_be_stored(run.config):
         raise SoarError(
-            "A model for `predict` holds no code, so it needs a built-in head and a built-in config.calibration.score. "
+            "A model for `predict` holds no code, so it needs a built-in head, encoders and config.calibration.score. "
             "Nothing was changed. To measure your own score, use `soar evaluate`."
         )
     if names_training_videos and known.parts() and known.added:
@@ -74,35 +80,38 @@ def _sets_to_show(run: Run, folder: Workdir, calibrating: str) -> dict[str, Vide
     return sets
 
 
-def _previous_judge(run: Run, embedder: Embedder, folder: Workdir) -> Judge | None:
+def _previous_judge(trained: TrainedRun) -> Judge | None:
     """That of the present model, if it has the checkpoint's weights. Refuses to put unfinished ones in its place."""
+    folder = trained.folder
     try:
         files = read_files(folder.path)
     except SoarError:  # there is no model yet, or it is damaged, and this command is the remedy
         return None
-    if files.record["checkpoint"] == embedder.digest:
+    if files.record["checkpoint"] == trained.digest:
         return from_files(files, folder.path).judge
-    if embedder.step < (last := folder.last_step(run)):
+    if trained.step < (last := folder.last_step(trained.run)):
         raise SoarError(
-            f"Training stopped at step {embedder.step} of {last}, and calibrating would replace the model by those "
+            f"Training stopped at step {trained.step} of {last}, and calibrating would replace the model by those "
             "unfinished weights. Run the training command first."
         )
     return None
 
 
-def _show_effect(judges: dict[str, Judge | None], saved: dict[str, Arrays]) -> None:
-    measured = [name for name in saved if name not in ("train", "calibration")]
-    unknown = [name for name in measured if name.startswith("unknown/")]
+def _show_effect(judges: dict[str, Judge | None], saved: dict[str, EncodedSet]) -> None:
+    unknown = [name for name in saved if name.startswith("unknown/")]
     known = "test" if "test" in saved else "calibration"
-    columns, aurocs = {}, {}
+    columns = {}
+    aurocs = {}
     for heading, judge in judges.items():
         if judge is None:
             continue
-        verdicts = {name: judge(saved[name]) for name in (known, *unknown)}
+        verdicts = {name: judge(saved[name].features) for name in (known, *unknown)}
         cells = {"Score": judge.calibration.score, "Threshold": f"{judge.calibration.threshold:.4g}"}
         for name, found in verdicts.items():
             row = f"Called unknown, of {len(found.scores)} {name.removeprefix('unknown/')} videos"
-            cells[row] = with_interval(found.unknown.mean(), accuracy_interval(found.unknown, saved[name]["groups"]))
+            cells[row] = with_interval(
+                found.unknown.mean(), accuracy_interval(found.unknown, saved[name].about["groups"])
+            )
         aurocs[heading] = [detection_metrics(verdicts[known].scores, verdicts[n].scores)["auroc"] for n in unknown]
         for name, auroc in zip(unknown, aurocs[heading], strict=True):
             cells[f"AUROC against {name.removeprefix('unknown/')}"] = f"{auroc:.1%}"

@@ -1,38 +1,33 @@
 """Scene features, and the labels for AdaScls. The authors of SOAR released neither."""
 
-import functools
 import warnings
 from collections.abc import Callable
 
-import jax
 import numpy as np
 import scipy.special
 from flax import nnx
 from ml_collections import ConfigDict
 
-from soar_jax.data.preprocess import preprocess
-from soar_jax.data.raw import RawClip
 from soar_jax.data.video_sets import VideoSet
-from soar_jax.data.views import View, scene_view
-from soar_jax.experiment.set_pass import run_pass
+from soar_jax.data.views import SceneViewer
+from soar_jax.experiment.choices import uses_scenes
+from soar_jax.experiment.set_pass import SetPass
 from soar_jax.experiment.workdir import Workdir
-from soar_jax.inference.compiled import CompiledNetwork
-from soar_jax.losses.background import still_background
+from soar_jax.inference.compiled import CompiledEncoder
+from soar_jax.inference.feature_cache import KeyedEncoder
 from soar_jax.models.backbones import IMAGE_RESNETS
-from soar_jax.models.backbones.resnet import Backbone
-from soar_jax.models.backbones.resnet_weights import assign, translate
-from soar_jax.models.heads import pool
+from soar_jax.models.backbones.resnet_weights import translate
+from soar_jax.models.encoders.recognizers import BackgroundEncoder, PlacesEncoder
 from soar_jax.models.recognizer import Recognizer
+from soar_jax.models.variables import assign
 from soar_jax.runtime import hosts
-from soar_jax.runtime.devices import data_mesh
+from soar_jax.runtime.devices import compute_dtype
 from soar_jax.runtime.errors import SoarError
-from soar_jax.runtime.storage import AnyPath, Arrays, cache_dir, fingerprint, is_saved, read_arrays, save_arrays
-from soar_jax.training.methods import uses_scenes
-from soar_jax.video.footage import Footage
+from soar_jax.runtime.storage import AnyPath, Arrays, fingerprint, is_saved, read_arrays, save_arrays
 from soar_jax.video.media import Video
 from soar_jax.weights.reading import read_weights
 
-_RECIPE = 1  # raise it with any change to how features are computed, so that no cache outlives it
+_RECIPE = 1  # raise it with any change to how features are computed, so that no run mixes two kinds
 _PLACES = 365
 
 
@@ -40,57 +35,58 @@ class SceneNetwork:
     """A Places365 classifier, or an ImageNet trunk for clustering; either may be a ResNet-18 or a ResNet-50."""
 
     def __init__(self, config: ConfigDict, folder: Workdir) -> None:
-        self._scenes, self._workers, self._folder = config.scenes, config.data.workers, folder
+        self._folder = folder
+        self._clusters = config.scenes.clusters
+        self._is_classifier = config.scenes.source == "places365"
         self.weights = weights = read_weights(config.scenes.weights, "scenes.weights", folder.prepared_weights())
-        self._classifier = config.scenes.source == "places365"
-        spec = IMAGE_RESNETS["resnet50" if any(".conv3." in key for key in weights.state_dict) else "resnet18"]
-        self._model = nnx.eval_shape(lambda: Recognizer(spec, _PLACES, rngs=nnx.Rngs(0)))
-        assign(
-            self._model, translate(weights.state_dict, self._model, classifier=self._classifier, origin=weights.origin)
-        )
         self.identity = fingerprint(_RECIPE, weights.digest, config.scenes.source, config.scenes.frames)
 
+        spec = IMAGE_RESNETS["resnet50" if any(".conv3." in key for key in weights.state_dict) else "resnet18"]
+        model = nnx.eval_shape(lambda: Recognizer(spec, _PLACES, rngs=nnx.Rngs(0)))
+        head = model.head if self._is_classifier else None
+        assign(model, translate(weights.state_dict, model.backbone, head, weights.origin))
+        encoder = PlacesEncoder(model) if self._is_classifier else BackgroundEncoder(model.backbone)
+        viewer = SceneViewer(config.scenes.frames)
+        compiled = CompiledEncoder(encoder, viewer.side, compute_dtype("float32"))
+        self._pass = SetPass([KeyedEncoder(compiled, weights.digest)], viewer, config.data.workers)
+
     def save_features(self, name: str, identity: str, videos: Callable[[], VideoSet]) -> None:
-        """Makes outputs/scenes/NAME.npz, unless the one there is for this `identity`. Runs share what they compute."""
-        path, key = self._path(name), fingerprint(self.identity, identity)
+        """Makes outputs/scenes/NAME.npz, unless the one there is for this `identity`."""
+        path = self._path(name)
+        key = fingerprint(self.identity, identity)
         if hosts.on_leader(lambda: is_saved(path, key)):
             return
         found = videos()
-        cached = cache_dir("scenes") / f"{(content := fingerprint(self.identity, found.fingerprint))}.npz"
 
         def finish(rows: np.ndarray, outputs: Arrays) -> None:
-            whole = {output: np.full((len(found.videos), v.shape[2]), np.nan, v.dtype) for output, v in outputs.items()}
+            whole = {}
             for output, values in outputs.items():
+                whole[output] = np.full((len(found.videos), values.shape[2]), np.nan, values.dtype)
                 whole[output][rows] = values[:, 0]
-            save_arrays(cached, whole, content)
+            save_arrays(path, whole, key)
 
-        def choose(footage: Footage) -> list[View]:
-            return [scene_view(footage, self._scenes.frames)]
-
-        if not hosts.on_leader(lambda: is_saved(cached, content)):
-            scratch = self._folder.outputs / "pieces" / "scenes" / name
-            run_pass(self._network, found, choose, scratch, content, self._workers, f"Scenes of {name}", finish)
-        hosts.on_leader(lambda: save_arrays(path, read_arrays(cached), key))
+        self._pass.run(found, self._folder.outputs / "pieces" / "scenes" / name, f"Scenes of {name}", finish)
 
     def features(self, name: str, rows: np.ndarray) -> np.ndarray:
+        """Reads the saved scene features of some videos of a set."""
         return read_arrays(self._path(name))["features"][rows]
 
     def labels(self, train: VideoSet, identity: str, baseline: Workdir | None = None) -> np.ndarray:
-        """Soft labels [videos, N], uniform for an unreadable video.
+        """Returns soft labels [videos, N], uniform for an unreadable video.
 
         A run keeps the labels that it, or its `baseline`, started with, because clustering again could renumber the
         scenes under its scene head.
         """
-        key = fingerprint(self.identity, identity, self._scenes.clusters)
+        key = fingerprint(self.identity, identity, self._clusters)
         path = baseline.scenes if baseline and is_saved(baseline.scenes, key) else self._folder.scenes
 
         def label() -> None:
             outputs = read_arrays(self._path("train"))
             seen = ~np.isnan(outputs["features"][:, 0])
-            if self._classifier:
+            if self._is_classifier:
                 found = scipy.special.softmax(outputs["logits"][seen], axis=-1)
             else:
-                found = one_hot(_cluster(outputs["features"][seen], self._scenes.clusters))
+                found = one_hot(_cluster(outputs["features"][seen], self._clusters))
             labels = np.full((len(seen), found.shape[1]), 1 / found.shape[1], np.float32)
             labels[seen] = found
             save_arrays(path, {"ids": np.array([video.id for video in train.videos]), "labels": labels}, key)
@@ -103,22 +99,9 @@ class SceneNetwork:
     def _path(self, name: str) -> AnyPath:
         return self._folder.outputs / "scenes" / f"{name}.npz"
 
-    @functools.cached_property
-    def _network(self) -> CompiledNetwork:
-        def classify(model: Recognizer, raw: RawClip) -> dict[str, jax.Array]:
-            # The head is linear, so pooling over frames also averages the frames' logits.
-            return dict(zip(("logits", "features"), model(preprocess(raw, 224)), strict=True))
-
-        def describe(backbone: Backbone, raw: RawClip) -> dict[str, jax.Array]:
-            return {"features": pool(backbone(still_background(preprocess(raw, 224))[:, None], train=False))}
-
-        if self._classifier:
-            return CompiledNetwork(self._model, classify, data_mesh())
-        return CompiledNetwork(self._model.backbone, describe, data_mesh(), cpu_clips=8)
-
 
 def scene_network(config: ConfigDict, folder: Workdir, training: bool) -> SceneNetwork | None:
-    """The network, if AdaScls or the analysis of scene bias needs it."""
+    """Loads the network, if AdaScls or the analysis of scene bias needs it."""
     analysed = config.test.scene_bias and (config.data.test or config.calibration.holdout) and config.scenes.weights
     if config.scenes.source == "given" or not (analysed or (training and uses_scenes(config))):
         return None
@@ -131,13 +114,14 @@ def scene_network(config: ConfigDict, folder: Workdir, training: bool) -> SceneN
 
 
 def given_scenes(videos: list[Video]) -> np.ndarray:
-    """One-hot labels [videos, N] from a source that knows its scenes."""
+    """Makes one-hot labels [videos, N] from a source that knows its scenes."""
     if any(video.scene is None for video in videos):
         raise SoarError("config.data.train names no scenes. Set config.scenes.source to clusters or places365.")
     return one_hot(np.array([video.scene for video in videos]))
 
 
 def one_hot(values: np.ndarray, choices: np.ndarray | None = None) -> np.ndarray:
+    """Encodes values [N] as [N, choices]. By default the choices are the distinct values."""
     return (values[:, None] == np.unique(values if choices is None else choices)).astype(np.float32)
 
 

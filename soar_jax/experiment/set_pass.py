@@ -1,70 +1,76 @@
-"""One pass of a network over a set of videos, shared out among the hosts and saved piece by piece."""
+"""One pass of encoders over a set of videos, shared out among the hosts and saved piece by piece."""
 
+import contextlib
+import dataclasses
 import itertools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from tqdm import tqdm
 
 from soar_jax.data.video_sets import VideoSet
-from soar_jax.data.views import View
-from soar_jax.inference.batching import infer
-from soar_jax.inference.compiled import CompiledNetwork
+from soar_jax.data.views import Viewer
+from soar_jax.inference.batching import stacked
+from soar_jax.inference.feature_cache import KeyedEncoder, encode_videos
 from soar_jax.runtime import hosts
-from soar_jax.runtime.errors import SoarError
-from soar_jax.runtime.storage import AnyPath, Arrays, is_saved, load_arrays, remove_tree, save_arrays
-from soar_jax.video.footage import Footage, open_footage
-from soar_jax.video.media import UnreadableVideoError
+from soar_jax.runtime.errors import SoarError, UnreadableVideoError
+from soar_jax.runtime.storage import AnyPath, Arrays, fingerprint, is_saved, load_arrays, remove_tree, save_arrays
 
 _PIECES, _LARGEST_PIECE = 64, 256  # they do not depend on the hosts, so any number can carry on
 
 
-def run_pass(
-    network: CompiledNetwork,
-    videos: VideoSet,
-    choose: Callable[[Footage], list[View]],
-    scratch: AnyPath,
-    key: str,
-    workers: int,
-    title: str,
-    finish: Callable[[np.ndarray, Arrays], None],
-) -> None:
-    """Then the leader calls `finish` with the readable videos' numbers and their outputs [videos, views, ...].
+@dataclasses.dataclass(frozen=True)
+class SetPass:
+    """Encodes whole sets. Each host has a feature cache of its own, and the pieces bring their work together."""
 
-    Pieces that an earlier attempt left in `scratch` under the same `key` are not computed again.
-    """
-    readable = np.flatnonzero(videos.digests).tolist()
-    size = min(math.ceil(len(readable) / _PIECES), _LARGEST_PIECE)
-    pieces = {scratch / f"{start}.npz": readable[start : start + size] for start in range(0, len(readable), size)}
-    paths = list(pieces)
-    missing = hosts.on_leader(lambda: [number for number, path in enumerate(paths) if not is_saved(path, key)])
-    ours = [paths[number] for number in missing[hosts.index() :: hosts.count()]]
-    numbers = [number for path in ours for number in pieces[path]]
+    encoders: Sequence[KeyedEncoder]
+    viewer: Viewer
+    workers: int
 
-    def views(number: int) -> tuple[Footage, list[View]]:
-        return (footage := open_footage(videos.videos[number])), choose(footage)
+    @property
+    def key(self) -> str:
+        """Digests all that the features depend on, besides the videos."""
+        return fingerprint([encoder.key(self.viewer) for encoder in self.encoders])
 
-    results = infer(network, numbers, views, workers)
-    with tqdm(desc=title, total=len(numbers), unit="video", disable=None if hosts.is_leader() else True) as progress:
-        for path in ours:
-            read = {}
-            for number, result in zip(pieces[path], itertools.islice(results, len(pieces[path])), strict=True):
-                progress.update()
-                if isinstance(result, UnreadableVideoError):
-                    videos.faults.add(number, result.reason)
-                else:
-                    read[number] = result
-            faults = [(number, videos.faults.reasons[number]) for number in pieces[path] if number not in read]
-            outputs = {name: np.stack([each[name] for each in read.values()]) for name in next(iter(read.values()), ())}
-            save_arrays(path, outputs | {"rows": np.array(list(read), int), "faults": np.array(faults, str)}, key)
-    hosts.gather(None)
+    def run(self, videos: VideoSet, scratch: AnyPath, title: str, finish: Callable[[np.ndarray, Arrays], None]) -> None:
+        """Encodes a set. The leader then calls `finish` with the readable videos' numbers and features [N, views, ...].
 
-    def join() -> None:
-        finish(*_joined(paths, key, videos, len(readable)))
-        remove_tree(scratch)
+        Pieces that an earlier attempt left in the folder `scratch` are not computed again.
+        """
+        key = fingerprint(self.key, videos.fingerprint)
+        readable = np.flatnonzero(videos.digests).tolist()
+        size = min(math.ceil(len(readable) / _PIECES), _LARGEST_PIECE)
+        pieces = {scratch / f"{start}.npz": readable[start : start + size] for start in range(0, len(readable), size)}
+        paths = list(pieces)
+        missing = hosts.on_leader(lambda: [number for number, path in enumerate(paths) if not is_saved(path, key)])
+        ours = [paths[number] for number in missing[hosts.index() :: hosts.count()]]
+        self._save_pieces(videos, {path: pieces[path] for path in ours}, key, title)
+        hosts.gather(None)
 
-    hosts.on_leader(join)
+        def join() -> None:
+            finish(*_joined(paths, key, videos, len(readable)))
+            remove_tree(scratch)
+
+        hosts.on_leader(join)
+
+    def _save_pieces(self, videos: VideoSet, pieces: dict[AnyPath, list[int]], key: str, title: str) -> None:
+        rows = [row for piece in pieces.values() for row in piece]
+        with (
+            contextlib.closing(encode_videos(self.encoders, self.viewer, videos, rows, self.workers)) as results,
+            tqdm(desc=title, total=len(rows), unit="video", disable=None if hosts.is_leader() else True) as progress,
+        ):
+            for path, piece in pieces.items():
+                read = {}
+                for row, result in zip(piece, itertools.islice(results, len(piece)), strict=True):
+                    progress.update()
+                    if isinstance(result, UnreadableVideoError):
+                        videos.faults.add(row, result.reason)
+                    else:
+                        read[row] = result
+                faults = [(row, videos.faults.reasons[row]) for row in piece if row not in read]
+                features = stacked(list(read.values())) if read else {}
+                save_arrays(path, features | {"rows": np.array(list(read), int), "faults": np.array(faults, str)}, key)
 
 
 def _joined(paths: list[AnyPath], key: str, videos: VideoSet, most: int) -> tuple[np.ndarray, Arrays]:

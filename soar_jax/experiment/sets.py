@@ -10,7 +10,6 @@ from soar_jax.data.overlap import Overlap, Roster, find_overlaps
 from soar_jax.data.video_sets import VideoSet, verify
 from soar_jax.runtime.errors import SoarError, some_of
 from soar_jax.runtime.terminal import warn
-from soar_jax.sources.classes import class_numbers
 from soar_jax.sources.listing import Listing, Role, absolute, list_source, named_sources
 
 ROLES: tuple[Role, ...] = ("train", "test", "shifted", "unknown", "calibration", "outliers")
@@ -21,6 +20,7 @@ _REMEDIES = {
 
 
 def make_sources_absolute(config: ConfigDict) -> None:
+    """Respells the config's sources so that they can be found from any working folder."""
     for role in ROLES:
         config.data[role] = ",".join(
             f"{name.partition('/')[2]}={absolute(text)}" if "/" in name else absolute(text)
@@ -29,7 +29,7 @@ def make_sources_absolute(config: ConfigDict) -> None:
 
 
 def sources_of(config: ConfigDict, role: str) -> dict[str, str]:
-    """By the name of their set: the role, "unknown/NAME", or "outliers/NAME" for outliers that have names."""
+    """Returns a role's sources by their sets' names: the role, "unknown/NAME", or "outliers/NAME"."""
     text = config.data[role]
     if role not in ("unknown", "outliers"):
         return {role: text} if text else {}
@@ -39,7 +39,8 @@ def sources_of(config: ConfigDict, role: str) -> dict[str, str]:
 
 def list_videos(config: ConfigDict, roles: Collection[str] = ROLES) -> dict[str, Listing]:
     """Lists the sources of some roles, by the name of their set. One error tells of all faulty sources."""
-    listed, faults = {}, []
+    listed = {}
+    faults = []
     for role in (role for role in ROLES if role in roles):
         for name, text in sources_of(config, role).items():
             try:
@@ -55,13 +56,6 @@ def list_grouped(text: str, role: Role, group_pattern: str) -> Listing:
     """Lists a source, and gives each video its group."""
     videos, passed_over = list_source(text, role)
     return Listing(with_groups(videos, group_pattern), passed_over)
-
-
-def check_classes(listed: dict[str, Listing], classes: list[str]) -> None:
-    """Refuses known videos of a class that training does not have."""
-    for role in ("test", "shifted", "calibration"):
-        if role in listed:
-            class_numbers([video.label for video in listed[role].videos], classes, role)
 
 
 def overlaps_of(rosters: dict[str, Roster]) -> list[Overlap]:

@@ -12,9 +12,10 @@ import jax
 import numpy as np
 from ml_collections import ConfigDict
 
+from soar_jax.config.options import LoaderOptions, StepOptions
 from soar_jax.config.settings import epochs, is_finetuning
 from soar_jax.data.loader import known_batches, outlier_batches
-from soar_jax.experiment.conflicts import validate
+from soar_jax.experiment.choices import architecture_of, check_config, check_mesh, method_of, uses_scenes
 from soar_jax.experiment.evaluate import evaluate_sets
 from soar_jax.experiment.finetuning import baseline_config, starting_values
 from soar_jax.experiment.preparation import Inputs, is_started, pretrained_values, read_inputs
@@ -31,7 +32,6 @@ from soar_jax.sources.classes import class_numbers
 from soar_jax.training import checkpoints
 from soar_jax.training.logs import TrainingLog
 from soar_jax.training.loop import run_steps
-from soar_jax.training.methods import architecture, uses_scenes
 from soar_jax.training.step import Batch, Learner, TrainState
 from soar_jax.weights.reading import keep_weights
 
@@ -47,7 +47,7 @@ def train_and_evaluate(config: ConfigDict, workdir: str | Path) -> dict[str, Any
 def trained(config: ConfigDict, workdir: str | Path) -> Iterator[tuple[Inputs, Workdir]]:
     """Trains, or resumes, and then keeps other trainers out of `workdir` while the block runs."""
     config, folder = _checked(config, workdir)
-    devices.check_mesh(devices.data_mesh(), config)
+    check_mesh(devices.data_mesh(), config)
     if is_finetuning(config) and not config.finetune.baseline:
         if not hosts.on_leader(lambda: checkpoints.latest_step(folder.checkpoints)):
             read_inputs(config, folder)  # so that faulty outliers are found before the baseline's long training
@@ -83,8 +83,9 @@ def prepare(config: ConfigDict, workdir: str | Path) -> None:
 
 
 def _checked(config: ConfigDict, workdir: str | Path) -> tuple[ConfigDict, Workdir]:
-    config, folder = copy.deepcopy(config), Workdir(workdir)
-    validate(config)
+    config = copy.deepcopy(config)
+    folder = Workdir(workdir)
+    check_config(config)
     make_sources_absolute(config)
     if config.finetune.baseline:
         config.finetune.baseline = str(Workdir(config.finetune.baseline).path)
@@ -108,11 +109,15 @@ def _start_or_resume(inputs: Inputs, folder: Workdir) -> int:
         folder.write(run, draft)
         if not step:
             folder.start(inputs.sources, inputs.tested, draft)
+    for kind in method_of(run.config).encoders:  # no checkpoint holds them, and their source may go
+        if kind.weights_setting:
+            keep_weights(inputs.weights[kind.weights_setting], folder.weights)
     return step
 
 
 def _scene_labels(inputs: Inputs, folder: Workdir) -> np.ndarray | None:
-    config, train = inputs.run.config, inputs.parts["train"]
+    config = inputs.run.config
+    train = inputs.parts["train"]
     if not uses_scenes(config):
         return None
     if inputs.network is None:
@@ -122,7 +127,9 @@ def _scene_labels(inputs: Inputs, folder: Workdir) -> np.ndarray | None:
 
 
 def _train(inputs: Inputs, first: int, folder: Workdir) -> None:
-    config, classes, mesh = inputs.run.config, inputs.run.classes, devices.data_mesh()
+    config = inputs.run.config
+    classes = inputs.run.classes
+    mesh = devices.data_mesh()
     last = epochs(config) * inputs.steps_per_epoch
     if first:
         say(f"Resuming from step {first}")
@@ -132,14 +139,16 @@ def _train(inputs: Inputs, first: int, folder: Workdir) -> None:
     say(
         f"{'Fine-tuning' if is_finetuning(config) else 'Training'} {config.method} ({config.model.backbone}) on "
         f"{len(inputs.parts['train'].videos)} videos of {len(classes)} classes, on {mesh.size} "
-        f"{jax.default_backend()} device(s) in {devices.compute_dtype(config)}"
+        f"{jax.default_backend()} device(s) in {devices.compute_dtype(config.model.precision)}"
     )
-    shape = architecture(config, len(classes), 0 if scenes is None else scenes.shape[1])
-    learner = Learner(config, shape, inputs.steps_per_epoch, mesh)
+    shape = architecture_of(config, len(classes), 0 if scenes is None else scenes.shape[1])
+    learner = Learner(shape, StepOptions.of(config), inputs.steps_per_epoch, mesh)
     with contextlib.ExitStack() as running:
         if hosts.is_leader():
             writer = running.enter_context(checkpoints.CheckpointWriter(folder.checkpoints))
-            log = running.enter_context(TrainingLog(folder, first, last, config.train.batch_size, config.train.profile))
+            log = running.enter_context(
+                TrainingLog(folder.path, first, last, config.train.batch_size, config.train.profile)
+            )
 
         def save(step: int, state: TrainState) -> None:
             _record_unreadable(inputs, folder)
@@ -148,7 +157,8 @@ def _train(inputs: Inputs, first: int, folder: Workdir) -> None:
                 writer.save(step, state)
 
         batches = running.enter_context(contextlib.closing(_batches(inputs, scenes, first)))
-        steps, seconds = range(first + 1, last + 1), 60 * config.train.checkpoint_minutes
+        steps = range(first + 1, last + 1)
+        seconds = 60 * config.train.checkpoint_minutes
         write = log.write if hosts.is_leader() else lambda *_: None
         state = _first_state(inputs, learner, first, folder)
         run_steps(learner, state, batches, steps, inputs.steps_per_epoch, seconds, save, write)
@@ -162,14 +172,18 @@ def _first_state(inputs: Inputs, learner: Learner, step: int, folder: Workdir) -
     if step:
         return learner.place(checkpoints.restore_state(folder.checkpoints, step, learner.abstract_state()))
     if is_finetuning(config):
-        return learner.initial_state(starting_values(Workdir(config.finetune.baseline)))
-    return learner.initial_state(pretrained_values(inputs.weights, config))
+        return learner.initial_state(config.seed, starting_values(Workdir(config.finetune.baseline)))
+    return learner.initial_state(config.seed, pretrained_values(inputs.weights, config))
 
 
 def _batches(inputs: Inputs, scenes: np.ndarray | None, first: int) -> Generator[Batch, None, None]:
-    config, train, outliers = inputs.run.config, inputs.parts["train"], list(inputs.outliers.values())
+    config = inputs.run.config
+    train = inputs.parts["train"]
+    outliers = list(inputs.outliers.values())
     labels = np.array(class_numbers([video.label for video in train.videos], inputs.run.classes), np.int32)
-    known, outlying = known_batches(train, config, first), outlier_batches(outliers, config, first)
+    options = LoaderOptions.of(config)
+    known = known_batches(train, options, first)
+    outlying = outlier_batches(outliers, options, first)
     with contextlib.closing(known), contextlib.closing(outlying):
         for clips, rows in known:
             yield Batch(

@@ -7,7 +7,7 @@ import numpy as np
 from soar_jax.data.holdout import divide
 from soar_jax.data.overlap import Roster
 from soar_jax.data.video_sets import VideoSet
-from soar_jax.experiment import sets as inputs
+from soar_jax.experiment.sets import list_videos, verify_sets
 from soar_jax.experiment.workdir import Run, Workdir
 from soar_jax.runtime.errors import SoarError, some_of
 from soar_jax.runtime.terminal import warn
@@ -21,7 +21,9 @@ class TrainingVideos:
     """Gives the parts of data.train: "train", and perhaps the held-out "calibration" and "test"."""
 
     def __init__(self, run: Run, folder: Workdir, parts: dict[str, VideoSet] | None = None) -> None:
-        self._run, self._folder, self._parts = run, folder, parts
+        self._run = run
+        self._folder = folder
+        self._parts = parts
         self.added: list[str] = []  # a sentence for each video that has come since, once `parts` has looked
 
     def parts(self) -> dict[str, VideoSet]:
@@ -43,7 +45,7 @@ class TrainingVideos:
     def _read(self) -> VideoSet:
         config = self._run.config
         try:
-            videos = inputs.verify_sets(inputs.list_videos(config, ["train"]), config, self._folder.examined())["train"]
+            videos = verify_sets(list_videos(config, ["train"]), config, self._folder.examined())["train"]
             changes = self._folder.changed_videos("train", videos)
             if changes.faults:
                 raise SoarError(some_of(changes.faults, "\n"))
@@ -62,5 +64,6 @@ class TrainingVideos:
             return {name: Roster.of(videos) for name, videos in self.parts().items()}
         except TrainingVideosError:
             digests = self._folder.training_digests()
-            names, blank = np.full(len(digests), "a video of data.train"), np.full(len(digests), "")
+            names = np.full(len(digests), "a video of data.train")
+            blank = np.full(len(digests), "")
             return {"train": Roster(names, blank, blank, digests, np.tile([0, math.inf], (len(digests), 1)))}

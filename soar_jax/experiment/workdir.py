@@ -14,12 +14,13 @@ from ml_collections import ConfigDict
 from soar_jax.config import differences, flatten, from_flat
 from soar_jax.config.settings import epochs, is_finetuning
 from soar_jax.data.overlap import Roster
-from soar_jax.data.video_sets import VideoSet, location
+from soar_jax.data.video_sets import VideoSet
 from soar_jax.runtime import hosts
 from soar_jax.runtime.errors import SoarError, some_of
 from soar_jax.runtime.publishing import Draft, claimed, is_published, read_published
 from soar_jax.runtime.storage import AnyPath, Arrays, as_path, check_format, load_arrays, save_arrays, write_json
 from soar_jax.runtime.terminal import say
+from soar_jax.training.logs import LOG, TENSORBOARD
 
 FORMAT = 2  # of run.json and of the checkpoints beside it; version 1 lacks the last two fields of a `Run`
 METRICS_FORMAT = 1  # of metrics.json and curves.json
@@ -41,6 +42,8 @@ RESUMABLE_KEYS = (
 
 @dataclasses.dataclass(frozen=True)
 class Run:
+    """The content of run.json."""
+
     config: ConfigDict
     classes: list[str]
     inputs: dict[str, str]  # fingerprints of what the config's paths led to, by config key
@@ -71,8 +74,8 @@ class Workdir:
         self.digests = self.path / "digests.npz"
         self.rosters = self.path / "rosters.npz"
         self.unreadable = self.path / "unreadable.json"
-        self.log = self.path / "log.jsonl"
-        self.tensorboard = self.path / "tensorboard"
+        self.log = self.path / LOG
+        self.tensorboard = self.path / TENSORBOARD
         self.outputs = self.path / "outputs"
         self.metrics = self.path / "metrics.json"
         self.curves = self.path / "curves.json"
@@ -120,6 +123,8 @@ class Workdir:
         started = self.read().inputs
         keys = sorted({*started, *run.inputs})
         changed = [key for key in keys if started.get(key) != run.inputs.get(key)]
+        if "finetune.baseline" in started:  # in format 1 such a run took its frozen encoders from the baseline
+            changed = [key for key in changed if key in started or not key.endswith(".weights")]
         for name, videos in sets.items():
             if f"data.{name}" in started:
                 changes = self.changed_videos(name, videos)
@@ -128,7 +133,8 @@ class Workdir:
 
     def changed_videos(self, name: str, videos: VideoSet) -> Changes:
         """Compares a set with the one that the run started with. A video may have broken, or been mended."""
-        listing, digests = self.read().inputs[f"data.{name}"], self._digests()[name]
+        listing = self.read().inputs[f"data.{name}"]
+        digests = self._digests()[name]
         changes = Changes(list(range(len(videos.videos))), [], [])
         if listing != videos.listing:
             changes = self._changed_listing(name, videos, digests)
@@ -137,7 +143,7 @@ class Workdir:
             unexplained = [f"config.data.{name} lists its videos under other names or classes, or in another order"]
             return changes._replace(faults=changes.faults or unexplained)
         differs = (digests != videos.digests) & (digests != 0) & (videos.digests != 0)
-        return changes._replace(faults=[f"{location(videos.videos[n])} has changed" for n in np.flatnonzero(differs)])
+        return changes._replace(faults=[f"{videos.videos[n].location} has changed" for n in np.flatnonzero(differs)])
 
     def _changed_listing(self, name: str, videos: VideoSet, digests: np.ndarray) -> Changes:
         if roster := self.read_rosters().get(name):
@@ -150,7 +156,7 @@ class Workdir:
             is_old = np.isin(videos.digests, digests)
             missing = np.sum(~np.isin(digests, videos.digests))
             faults = [f"{missing} video(s) of {name} have gone or changed"] if missing else []
-        added = [f"{location(videos.videos[row])} is new" for row in np.flatnonzero(~is_old)]
+        added = [f"{videos.videos[row].location} is new" for row in np.flatnonzero(~is_old)]
         return Changes(np.flatnonzero(is_old).tolist(), added, faults)
 
     def start(self, sets: dict[str, VideoSet], others: dict[str, VideoSet], draft: Draft) -> None:
@@ -170,12 +176,12 @@ class Workdir:
         return {name: Roster(*(columns[f"{name}/{field}"] for field in Roster._fields)) for name in names}
 
     def examined(self) -> dict[int, int]:
-        """The digests of the files that were sound at the start, by file version."""
+        """Returns the digests of the files that were sound at the start, by file version."""
         saved = load_arrays(self.digests) if self.record.exists() else None
         return {} if saved is None else dict(saved["examined"].tolist())
 
     def prepared_weights(self) -> AnyPath:
-        """Where `prepare` has put them, if it has."""
+        """Returns the folder in which `prepare` keeps pretrained weights."""
         return inner if (inner := Workdir(self.baseline).weights).exists() else self.weights
 
     def training_digests(self) -> np.ndarray:

@@ -1,70 +1,69 @@
-"""Runs a network over the views of many videos, in full batches and bounded memory."""
+"""The one batcher. It takes decoded views from anywhere, and runs encoders on them in full batches."""
 
 import collections
-import contextlib
 import itertools
-from collections.abc import Callable, Iterable, Iterator
-from typing import Any, TypeVar
+from collections.abc import Iterable, Iterator, Sequence
 
 import jax
 import numpy as np
 
-from soar_jax.data.canvas import cut_views
+from soar_jax.data.canvas import Decoded
 from soar_jax.data.raw import RawClip, stack
-from soar_jax.data.views import View
-from soar_jax.inference.compiled import CompiledNetwork
-from soar_jax.runtime.parallel import ordered_map
+from soar_jax.inference.compiled import CompiledEncoder, Features
+from soar_jax.runtime.errors import UnreadableVideoError
 from soar_jax.runtime.storage import Arrays
-from soar_jax.video.footage import Footage
-from soar_jax.video.media import UnreadableVideoError
 
-Job = TypeVar("Job")
+ByEncoder = list[Arrays]  # each encoder's features [views, ...] of one video or window
 
 
-def infer(
-    network: CompiledNetwork, jobs: Iterable[Job], choose: Callable[[Job], tuple[Footage, list[View]]], workers: int
-) -> Iterator[Arrays | UnreadableVideoError]:
-    """For each job in turn, the outputs [views, ...] of the views that it chooses, or why it has none.
+def encode_all(
+    encoders: Sequence[CompiledEncoder], items: Iterable[Decoded | UnreadableVideoError]
+) -> Iterator[ByEncoder | UnreadableVideoError]:
+    """Yields the features of each item in turn, in bounded memory. An error is passed on in its place."""
+    waiting: collections.deque[list[int] | UnreadableVideoError] = collections.deque()  # each item's `places`
+    done: list[ByEncoder] = []  # by clip
 
-    Views that coincide, as a short video's do, are computed once.
-    """
-    waiting: collections.deque[list[int] | UnreadableVideoError] = collections.deque()  # each view's clip
-    done: list[Arrays] = []
+    def clips() -> Iterator[RawClip]:
+        for item in items:
+            if isinstance(item, Decoded):
+                waiting.append(item.places)
+                yield from item.clips
+            else:
+                waiting.append(item)
 
-    def cut(job: Job) -> tuple[list[RawClip], list[int] | UnreadableVideoError]:
-        try:
-            footage, views = choose(job)
-            distinct = {view: place for place, view in enumerate(dict.fromkeys(views))}
-            return cut_views(footage, list(distinct)), [distinct[view] for view in views]
-        except UnreadableVideoError as error:
-            return [], error
-
-    def clips(loaded: Iterator[Any]) -> Iterator[RawClip]:
-        for found, places in loaded:
-            waiting.append(places)
-            yield from found
-
-    def finished() -> Iterator[Arrays | UnreadableVideoError]:
+    def finished() -> Iterator[ByEncoder | UnreadableVideoError]:
         while waiting and (not isinstance(waiting[0], list) or max(waiting[0]) < len(done)):
             if isinstance(places := waiting.popleft(), list):
-                yield {name: np.stack([done[place][name] for place in places]) for name in done[0]}
+                yield [stacked(views) for views in zip(*(done[place] for place in places), strict=True)]
                 del done[: max(places) + 1]
             else:
                 yield places
 
-    with contextlib.closing(ordered_map(cut, jobs, workers)) as loaded:
-        for outputs in _outputs(network, clips(loaded)):
-            done.append(outputs)
-            yield from finished()
+    for features in _encode_clips(encoders, clips()):
+        done.append(features)
+        yield from finished()
     yield from finished()
 
 
-def _outputs(network: CompiledNetwork, clips: Iterator[RawClip]) -> Iterator[Arrays]:
+def stacked(items: Sequence[Arrays]) -> Arrays:
+    """Stacks the arrays of several views or videos, name by name."""
+    return {name: np.stack([item[name] for item in items]) for name in items[0]}
+
+
+def merged(features: ByEncoder) -> Arrays:
+    """Puts the features of all encoders into one dict."""
+    return {name: values for each in features for name, values in each.items()}
+
+
+def _encode_clips(encoders: Sequence[CompiledEncoder], clips: Iterator[RawClip]) -> Iterator[ByEncoder]:
     """Clip by clip. The devices work on one batch while the host prepares the next."""
-    running: collections.deque[tuple[dict[str, jax.Array], int]] = collections.deque()
-    while (batch := list(itertools.islice(clips, network.batch_size))) or running:
+    size = min(encoder.batch_size for encoder in encoders)
+    running: collections.deque[tuple[list[Features], int]] = collections.deque()
+    while (batch := list(itertools.islice(clips, size))) or running:
         if batch:
-            running.append((network(stack(batch, network.batch_size)), len(batch)))
+            padded = stack(batch, size)
+            running.append(([encoder(padded) for encoder in encoders], len(batch)))
         if len(running) > 1 or not batch:
             outputs, count = jax.device_get(running.popleft())
-            yield from ({name: values[row] for name, values in outputs.items()} for row in range(count))
+            for row in range(count):
+                yield [{name: values[row] for name, values in each.items()} for each in outputs]

@@ -1,51 +1,50 @@
-"""A network, compiled for batches of raw clips. Evaluation and prediction share it, and so give the same numbers."""
+"""An encoder, compiled for batches of raw clips. Evaluation and prediction share it, and so give the same numbers."""
 
+import functools
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 from flax import nnx
 from jax.sharding import Mesh
 
-from soar_jax.config.settings import Config, evaluation_side
-from soar_jax.data.preprocess import preprocess
+from soar_jax.data.preprocess import rgb_clips
 from soar_jax.data.raw import RawClip
-from soar_jax.models.recognizer import Recognizer
-from soar_jax.runtime.devices import compute_dtype, replicated, split_along
+from soar_jax.models.encoders import Encoder
+from soar_jax.runtime.devices import data_mesh, replicated, split_along
 
+Features = dict[str, jax.Array]
 _CLIPS_PER_ACCELERATOR = 16
+_LARGEST_HALF = 65504
 
 
-class CompiledNetwork:
-    """Runs `apply(model, raw clips) -> {name: [B, ...]}` on this host's devices.
+class CompiledEncoder:
+    """Runs an encoder on this host's devices, on views of `side` pixels. It takes device memory only once it runs."""
 
-    An accelerator wants to be filled, while a CPU gains nothing from more than a few clips at once, `cpu_clips`.
-    """
-
-    def __init__(
-        self, model: nnx.Module, apply: Callable[[Any, RawClip], dict[str, jax.Array]], mesh: Mesh, cpu_clips: int = 2
-    ) -> None:
-        self._mesh, (graph, variables) = mesh.local_mesh, nnx.split(model)
-        leaves, structure = jax.tree.flatten(variables)  # a plain list is quicker to pass at each call
-        self._leaves = jax.device_put(leaves, replicated(self._mesh))
-        self._run = jax.jit(lambda leaves, raw: apply(nnx.merge(graph, jax.tree.unflatten(structure, leaves)), raw))
+    def __init__(self, encoder: Encoder, side: int, dtype: jnp.dtype, views: int = 1, mesh: Mesh | None = None) -> None:
+        self.encoder = encoder
+        self.dtype = dtype
+        self._side = side
+        self._mesh = (mesh or data_mesh()).local_mesh
+        cpu_clips = 3 if views % 3 == 0 else encoder.cpu_clips  # so that one video's `views` need no padding
         self.batch_size = self._mesh.size * (cpu_clips if jax.default_backend() == "cpu" else _CLIPS_PER_ACCELERATOR)
 
-    def __call__(self, clips: RawClip) -> dict[str, jax.Array]:
-        return self._run(self._leaves, jax.device_put(clips, split_along(self._mesh, axis=0)))
+    def __call__(self, clips: RawClip) -> Features:
+        """Starts to encode a batch of `batch_size` clips."""
+        return self._encode(jax.device_put(clips, split_along(self._mesh, axis=0)))
 
+    @functools.cached_property
+    def _encode(self) -> Callable[[RawClip], Features]:
+        graph, variables = nnx.split(self.encoder)
+        leaves, structure = jax.tree.flatten(variables)  # a plain list is quicker to pass at each call
+        side = self._side
+        dtype = self.dtype
 
-def recognition(recognizer: Recognizer, config: Config, mesh: Mesh) -> CompiledNetwork:
-    """Gives each clip's `logits` and `view_features`, and with an anchor its `anchor_features`."""
-    side, dtype = evaluation_side(config), compute_dtype(config)
+        @jax.jit
+        def encode(leaves: list[jax.Array], raw: RawClip) -> Features:
+            encoder = nnx.merge(graph, jax.tree.unflatten(structure, leaves))
+            features = encoder(rgb_clips(raw, side), dtype)
+            halved = {name: features[name].clip(-_LARGEST_HALF, _LARGEST_HALF) for name in encoder.halved}
+            return features | {name: values.astype(jnp.float16) for name, values in halved.items()}
 
-    def apply(recognizer: Recognizer, raw: RawClip) -> dict[str, jax.Array]:
-        logits, features = recognizer(clips := preprocess(raw, side).astype(dtype))
-        wide = {"view_features": features} | (
-            {"anchor_features": recognizer.anchor(clips)} if recognizer.anchor else {}
-        )
-        # Half precision, because 30 views of the paper's videos would otherwise take 11 GB.
-        return {"logits": logits} | {name: x.clip(-65504, 65504).astype(jnp.float16) for name, x in wide.items()}
-
-    return CompiledNetwork(recognizer, apply, mesh, cpu_clips=2 if config.test.clips * config.test.crops % 3 else 3)
+        return functools.partial(encode, jax.device_put(leaves, replicated(self._mesh)))

@@ -10,9 +10,8 @@ from flax import nnx
 from matplotlib import font_manager
 from PIL import Image, ImageDraw, ImageFont
 
-from soar_jax.config.settings import evaluation_side
 from soar_jax.data.canvas import cut_views
-from soar_jax.data.preprocess import normalised, rgb_clips
+from soar_jax.data.preprocess import rgb_clips
 from soar_jax.data.raw import RawClip, stack
 from soar_jax.data.views import View, span
 from soar_jax.inference.stored import StoredModel
@@ -28,9 +27,10 @@ _OPACITY = 0.6  # where the evidence is strongest
 def write_explanation(
     model: StoredModel, footage: Footage, views: list[View], label: str, caption: str, out: Path
 ) -> None:
-    """The clips follow one another, and a clip's crops stand side by side."""
-    config, views = model.config, sorted(set(views), key=lambda view: (view.frames, view.box))
-    look = nnx.jit(functools.partial(_cells, side=evaluation_side(config)))
+    """Draws the evidence for `label` over the views. Clips follow one another, and their crops stand side by side."""
+    viewer = model.viewer
+    views = sorted(set(views), key=lambda view: (view.frames, view.box))
+    look = nnx.jit(functools.partial(_cells, side=viewer.side))
     seen = [look(model.recognizer, stack([raw])) for raw in cut_views(footage, views)]
     clips = np.concatenate([np.asarray(clip) for clip, _ in seen])
     logits = np.concatenate([np.asarray(cells[..., model.judge.classes.index(label)]) for _, cells in seen])
@@ -38,16 +38,19 @@ def write_explanation(
         jax.image.resize((logits - logits.min()) / max(np.ptp(logits), 1e-6), clips.shape[:-1], "linear")
     )
 
-    crops, (height, width) = len({view.box for view in views}), footage.geometry.with_short_side(_HEIGHT)
-    aspect = np.clip(width / height, 1 / 3, 3) if config.clip.whole_frame else crops
-    size, frames = (2 * round(_HEIGHT * aspect / 2), _HEIGHT), []
+    crops = len({view.box for view in views})
+    (height, width) = footage.geometry.with_short_side(_HEIGHT)
+    aspect = np.clip(width / height, 1 / 3, 3) if viewer.clip.whole_frame else crops
+    size = (2 * round(_HEIGHT * aspect / 2), _HEIGHT)
+    frames = []
     for first in range(0, len(views), crops):
         for time in range(clips.shape[1]):
             picture, heat = (np.hstack(list(x[first : first + crops, time])) for x in (clips, strength))
-            tint, share = 255 * matplotlib.colormaps["inferno"](heat)[..., :3], _OPACITY * heat[..., None]
+            tint = 255 * matplotlib.colormaps["inferno"](heat)[..., :3]
+            share = _OPACITY * heat[..., None]
             frames.append(_captioned((1 - share) * picture + share * tint, size, caption))
 
-    rate = float(np.clip(config.clip.frames * footage.rate / span(footage, config.clip), 1, 30))
+    rate = float(np.clip(viewer.clip.frames * footage.rate / span(footage, viewer.clip), 1, 30))
     with replacing(out) as scratch:
         if out.suffix.lower() == ".gif":
             frames[0].save(scratch, save_all=True, append_images=frames[1:], duration=1000 / rate, loop=0)
@@ -58,7 +61,8 @@ def write_explanation(
 def _cells(recognizer: Recognizer, raw: RawClip, side: int) -> tuple[jax.Array, jax.Array]:
     """The clip, and the logits of each cell of its feature map. Their mean is the clip's logits."""
     clips = rgb_clips(raw, side)
-    return clips, recognizer.head(recognizer.backbone(normalised(clips), train=False))
+    feature_map = recognizer.backbone(recognizer.backbone.spec.pixels.normalise(clips), train=False)
+    return clips, recognizer.head(feature_map)
 
 
 def _captioned(picture: np.ndarray, size: tuple[int, int], caption: str) -> Image.Image:

@@ -9,8 +9,6 @@ import jax
 import jax.numpy as jnp
 from flax import nnx
 
-from soar_jax.config.settings import evaluation_side
-from soar_jax.data.preprocess import normalised
 from soar_jax.inference.stored import RECORD, WEIGHTS, ModelFiles, StoredModel, from_files, has_model, read_files
 from soar_jax.runtime.errors import SoarError
 from soar_jax.runtime.publishing import OWN_FILES, claimed, publishing
@@ -51,20 +49,18 @@ def _without_source_locations() -> Iterator[None]:
 
 
 def _serialised(model: StoredModel) -> bytes:
-    graph, variables = nnx.split(model.recognizer)
+    graph, variables = nnx.split(model.encoders)
 
     def network(clips: jax.Array) -> dict[str, jax.Array]:
-        recognizer, clips = nnx.merge(graph, jax.tree.map(jnp.asarray, variables)), normalised(clips)
-        logits, features = recognizer(clips)
-        if model.judge.fusion and recognizer.anchor:
-            anchor_features = recognizer.anchor(clips)
-            with jax.default_matmul_precision("highest"):
-                logits = model.judge.fusion(logits, anchor_features)
-        return {"logits": logits, "features": features}
+        features: dict[str, jax.Array] = {}
+        for encoder in nnx.merge(graph, jax.tree.map(jnp.asarray, variables)):
+            features |= encoder(clips, clips.dtype)
+        with jax.default_matmul_precision("highest"):
+            logits = model.judge.head(features) if model.judge.head else features["logits"]
+        return {"logits": logits, "features": features["view_features"]}
 
-    side = evaluation_side(model.config)
-    clips = jax.ShapeDtypeStruct(
-        (*jax.export.symbolic_shape("batch"), model.config.clip.frames, side, side, 3), "float32"
-    )
+    (batch,) = jax.export.symbolic_shape("batch")
+    viewer = model.viewer
+    clips = jax.ShapeDtypeStruct((batch, viewer.clip.frames, viewer.side, viewer.side, 3), "float32")
     with _without_source_locations():
         return bytes(jax.export.export(jax.jit(network), platforms=("cpu", "cuda", "tpu"))(clips).serialize())

@@ -1,35 +1,38 @@
 """`soar_jax.load`: a trained model that names the action in a video, or says that it is unknown."""
 
+import contextlib
 import dataclasses
+import functools
 import itertools
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
 
-from soar_jax.config.settings import evaluation_side
-from soar_jax.data.canvas import cut_views
+from soar_jax.data.canvas import cut_views, decode_all, decode_windows
 from soar_jax.data.preprocess import rgb_clips
 from soar_jax.data.raw import stack
-from soar_jax.data.views import View, evaluation_views, span, time_at, window_views
-from soar_jax.inference.batching import infer
-from soar_jax.inference.compiled import recognition
+from soar_jax.data.views import Window
+from soar_jax.inference.batching import ByEncoder, encode_all, merged, stacked
+from soar_jax.inference.compiled import CompiledEncoder
 from soar_jax.inference.stored import StoredModel, read_model
-from soar_jax.runtime.devices import data_mesh
+from soar_jax.runtime.devices import compute_dtype
 from soar_jax.runtime.errors import SoarError
-from soar_jax.runtime.storage import Arrays, as_path
+from soar_jax.runtime.storage import as_path
 from soar_jax.sources.listing import read_videos
-from soar_jax.video.footage import Footage, array_footage, open_whole
-from soar_jax.video.media import UnreadableVideoError, Video
+from soar_jax.video.files import File
+from soar_jax.video.footage import Footage, array_footage
+from soar_jax.video.media import Video
 
 Input = str | os.PathLike[str] | np.ndarray | Video  # a file, a folder of frames, uint8 RGB [N, H, W, 3] or a record
 _TOP = 5
-_WINDOWS_AT_ONCE, _TIMELINE_WORKERS = 6, 2  # together they bound a timeline's memory
 
 
 @dataclasses.dataclass(frozen=True)
 class Prediction:
+    """The answer for one video."""
+
     label: str  # the best known class, even of an unknown video
     unknown: bool  # whether the score is above the threshold
     score: float
@@ -50,7 +53,7 @@ class Segment:
 
 
 def load(path: str | os.PathLike[str]) -> "Model":
-    """The model of a work directory, or one that `soar export` wrote. No code in that folder is run."""
+    """Loads the model of a work directory, or one that `soar export` wrote. No code in that folder is run."""
     return Model(read_model(as_path(path)))
 
 
@@ -60,10 +63,14 @@ class Model:
     def __init__(self, stored: StoredModel) -> None:
         self.classes: list[str] = stored.judge.classes
         self.threshold: float = stored.judge.calibration.threshold
-        self._stored, self._config = stored, stored.config
-        self._network = recognition(stored.recognizer, stored.config, data_mesh())
+        self._stored = stored
+        self._viewer = viewer = stored.viewer
+        dtype = compute_dtype(stored.settings["model.precision"])
+        views = viewer.clips * viewer.crops
+        self._encoders = [CompiledEncoder(encoder, viewer.side, dtype, views) for encoder in stored.encoders]
 
     def predict(self, video: Input, fps: float = 25.0) -> Prediction:
+        """Names the action in one video, or calls it unknown."""
         if isinstance(result := next(self.predict_all([video], fps)), SoarError):
             raise result
         return result
@@ -77,32 +84,25 @@ class Model:
             videos = read_videos(os.fspath(videos))
         elif isinstance(videos, Video) or (isinstance(videos, np.ndarray) and videos.ndim < 5):
             videos = [videos]
-        for result in infer(self._network, videos, lambda video: self._views(_open(video, fps)), workers=0):
-            yield result if isinstance(result, SoarError) else self._answers(result, 1, are_windows=False)[0]
+        with contextlib.closing(
+            decode_all(videos, functools.partial(_open, fps=fps), self._viewer, workers=0)
+        ) as items:
+            for result in encode_all(self._encoders, items):
+                yield result if isinstance(result, SoarError) else self._answer(result, is_window=False)
 
     def timeline(self, video: Input, fps: float = 25.0) -> Iterator[Segment]:
         """Judges a video of any length window by window. The segments cover it without gaps."""
-        footage, clip, crops = _open(video, fps), self._config.clip, self._config.test.crops
-        length, threshold = span(footage, clip), self._stored.judge.calibration.window_threshold
-        starts, last_start = range(0, footage.frames, length), max(footage.frames - length, 0)
-        chunks = [starts[first : first + _WINDOWS_AT_ONCE] for first in range(0, len(starts), _WINDOWS_AT_ONCE)]
+        footage = _open(video, fps)
+        windows = self._viewer.windows(footage)
 
-        def views(chunk: range) -> tuple[Footage, list[View]]:
-            return footage, window_views(footage, clip, [min(start, last_start) for start in chunk], crops)
+        def answers() -> Iterator[Prediction]:
+            for result in encode_all(self._encoders, decode_windows(footage, windows)):
+                assert not isinstance(result, SoarError)  # decoding raises it
+                yield self._answer(result, is_window=True)
 
-        def windows() -> Iterator[tuple[int, Prediction]]:
-            for chunk, result in zip(chunks, infer(self._network, chunks, views, _TIMELINE_WORKERS), strict=True):
-                if isinstance(result, UnreadableVideoError):
-                    raise result
-                yield from zip(chunk, self._answers(result, len(chunk), are_windows=True), strict=True)
-
-        for _, run in itertools.groupby(windows(), key=lambda window: window[1].unknown or window[1].label):
-            firsts, answers = zip(*run, strict=True)
-            labels, counts = np.unique([answer.label for answer in answers], return_counts=True)
-            steps = firsts[0], min(firsts[-1] + length, footage.frames)
-            start, end = (round(time_at(step, footage, clip), 3) for step in steps)
-            score = float(np.mean([answer.score for answer in answers]))
-            yield Segment(start, end, str(labels[counts.argmax()]), answers[0].unknown, score, threshold)
+        judged = zip(windows, answers(), strict=True)
+        for _, run in itertools.groupby(judged, key=lambda pair: pair[1].unknown or pair[1].label):
+            yield _segment(*zip(*run, strict=True))
 
     def explain(self, video: Input, out: str | os.PathLike[str], fps: float = 25.0) -> Prediction:
         """Writes the clips that decided, with the evidence for the best class drawn over them, as .gif or .mp4."""
@@ -112,30 +112,36 @@ class Model:
             raise SoarError(f"{out} must end in .gif or .mp4.")
         answer = self.predict(video, fps)
         caption = f"unknown (nearest: {answer.label})" if answer.unknown else answer.label
-        write_explanation(self._stored, *self._views(_open(video, fps)), answer.label, caption, Path(out))
+        footage = _open(video, fps)
+        write_explanation(self._stored, footage, self._viewer.views(footage), answer.label, caption, Path(out))
         return answer
 
     def clips(self, video: Input, fps: float = 25.0) -> np.ndarray:
-        """What the network sees: float32 RGB from 0 to 255, [views, T, S, S, 3]. The exported function takes these."""
-        return np.asarray(rgb_clips(stack(cut_views(*self._views(_open(video, fps)))), evaluation_side(self._config)))
+        """Returns what the network sees, and the exported function takes: RGB from 0 to 255, [views, T, S, S, 3]."""
+        footage = _open(video, fps)
+        return np.asarray(rgb_clips(stack(cut_views(footage, self._viewer.views(footage))), self._viewer.side))
 
-    def _views(self, footage: Footage) -> tuple[Footage, list[View]]:
-        return footage, evaluation_views(footage, self._config.clip, self._config.test.clips, self._config.test.crops)
+    def _answer(self, features: ByEncoder, is_window: bool) -> Prediction:
+        verdict = self._stored.judge(stacked([merged(features)]), is_window)
+        top = {self.classes[number]: float(verdict.probabilities[0, number]) for number in verdict.ranking[0, :_TOP]}
+        return Prediction(next(iter(top)), bool(verdict.unknown[0]), float(verdict.scores[0]), verdict.threshold, top)
 
-    def _answers(self, views: Arrays, count: int, are_windows: bool) -> list[Prediction]:
-        """`views` are those of `count` videos or windows, one after the other."""
-        features = {name: values.reshape(count, -1, *values.shape[1:]) for name, values in views.items()}
-        verdicts, answers = self._stored.judge(features, are_windows), []
-        for row, best in enumerate(verdicts.ranking[:, :_TOP]):
-            top = {self.classes[number]: float(verdicts.probabilities[row, number]) for number in best}
-            score, unknown = float(verdicts.scores[row]), bool(verdicts.unknown[row])
-            answers.append(Prediction(self.classes[best[0]], unknown, score, verdicts.threshold, top))
-        return answers
+
+def _segment(windows: Sequence[Window], answers: Sequence[Prediction]) -> Segment:
+    labels, counts = np.unique([answer.label for answer in answers], return_counts=True)
+    return Segment(
+        start=round(windows[0].start, 3),
+        end=round(windows[-1].end, 3),
+        label=str(labels[counts.argmax()]),
+        unknown=answers[0].unknown,
+        score=float(np.mean([answer.score for answer in answers])),
+        threshold=answers[0].threshold,
+    )
 
 
 def _open(video: Input, fps: float) -> Footage:
     if isinstance(video, Video):
-        return open_whole(video)
+        return video.media.open_whole()
     if isinstance(video, str | os.PathLike):
-        return open_whole(Video(os.fspath(video), os.fspath(video)))
+        return File(os.fspath(video)).open_whole()
     return array_footage(np.asarray(video), fps)

@@ -10,35 +10,48 @@ from typing import Any, NamedTuple
 import numpy as np
 import safetensors.numpy
 from flax import nnx
-from ml_collections import ConfigDict
 
 from soar_jax.config import check_values, flatten, from_flat
+from soar_jax.data.views import EvaluationViewer
 from soar_jax.models.backbones import BACKBONES
-from soar_jax.models.bayesian import BayesianLinear
-from soar_jax.models.heads import action_head
-from soar_jax.models.recognizer import ModuleMaker, Recognizer
+from soar_jax.models.encoders import FROZEN_ENCODERS, Encoder
+from soar_jax.models.encoders.recognizers import RecognizerEncoder
+from soar_jax.models.heads import HEADS
+from soar_jax.models.recognizer import Recognizer
+from soar_jax.models.variables import assign_dotted, dotted
 from soar_jax.runtime.errors import SoarError
 from soar_jax.runtime.publishing import Draft, is_published, read_published
-from soar_jax.runtime.storage import AnyPath, check_format, write_json
-from soar_jax.scoring.anchored import Fusion
+from soar_jax.runtime.storage import AnyPath, Arrays, check_format, write_json
+from soar_jax.scoring.anchored import AnchoredHead
 from soar_jax.scoring.judge import Judge
-from soar_jax.scoring.rules import RULES
+from soar_jax.scoring.scores import SCORES
 from soar_jax.scoring.threshold import Calibration
-from soar_jax.training.methods import method_of, score_name
 
 MODEL_FORMAT = 1
 WEIGHTS, RECORD = "weights.safetensors", "model.json"
 _READINGS = 3  # a new model can arrive between the reading of one file and of the other
-_HEADS: dict[str, ModuleMaker] = {"linear": action_head, "bayesian": BayesianLinear}
 _SETTINGS = ("clip.", "model.backbone", "model.precision", "test.clips", "test.crops")
+_HEAD_PREFIX, _SCORE_PREFIX = "fusion/", "score/"  # of the arrays that the closed-form head and the score have fitted
 
 
 class StoredModel(NamedTuple):
     """A model with all that it needs to answer."""
 
     recognizer: Recognizer
+    head_name: str  # among `HEADS`
+    frozen_encoders: list[Encoder]
     judge: Judge
-    config: ConfigDict  # only what shapes the views and the network is set
+    settings: dict[str, Any]  # at least those that shape the views and the network
+
+    @property
+    def encoders(self) -> list[Encoder]:
+        """Returns all networks that see a view."""
+        return [RecognizerEncoder(self.recognizer), *self.frozen_encoders]
+
+    @property
+    def viewer(self) -> EvaluationViewer:
+        """Returns the views that the threshold was set with."""
+        return EvaluationViewer.of(self.settings)
 
 
 class ModelFiles(NamedTuple):
@@ -53,27 +66,24 @@ class ModelFiles(NamedTuple):
         write_json(draft.file(folder / RECORD), self.record)
 
 
-def can_be_stored(config: ConfigDict) -> bool:
-    """Tells whether a run's head and deciding score are built in. A model holds no code, so it needs that."""
-    return method_of(config).head in _HEADS.values() and score_name(config) in RULES
-
-
 def to_files(model: StoredModel, checkpoint: str) -> ModelFiles:
     """Serialises a model. `checkpoint` is the digest of the checkpoint that its weights came from."""
-    judge, head = model.judge, method_of(model.config).head
+    judge = model.judge
     scorer: Any = judge.scorer  # a rule with its fitted keyword arguments
     fitted = {name: value for name, value in scorer.keywords.items() if isinstance(value, np.ndarray)}
     constants = {name: value for name, value in scorer.keywords.items() if name not in fitted}
-    arrays = {_name(path): variable[...] for path, variable in nnx.to_flat_state(nnx.state(model.recognizer))}
-    arrays |= {f"score/{name}": values for name, values in fitted.items()}
-    if judge.fusion:
-        arrays |= {f"fusion/{name}": values for name, values in judge.fusion._asdict().items()}
+    arrays = dotted(model.recognizer)
+    for encoder in model.frozen_encoders:
+        arrays |= dotted(encoder, f"{encoder.name}.")
+    arrays |= {_SCORE_PREFIX + name: values for name, values in fitted.items()}
+    if judge.head:
+        arrays |= {_HEAD_PREFIX + name: values for name, values in judge.head._asdict().items()}
     weights = safetensors.numpy.save({name: np.ascontiguousarray(values) for name, values in arrays.items()})
     record = {
         "format": MODEL_FORMAT,
         "classes": judge.classes,
-        "settings": {key: value for key, value in flatten(model.config).items() if key.startswith(_SETTINGS)},
-        "head": next(name for name, maker in _HEADS.items() if maker is head),
+        "settings": {key: value for key, value in model.settings.items() if key.startswith(_SETTINGS)},
+        "head": model.head_name,
         "evidence": judge.evidence,
         "score": {"rule": scorer.func.__name__, "constants": constants},
         "calibration": judge.calibration._asdict(),
@@ -114,24 +124,33 @@ def from_files(files: ModelFiles, path: AnyPath) -> StoredModel:
     """Builds the model. `path` is where its files came from, for messages."""
     record = files.record
     with _reporting_damage(path):
-        arrays, classes = safetensors.numpy.load(files.weights), record["classes"]
+        arrays = safetensors.numpy.load(files.weights)
         check_values(config := from_flat(record["settings"]))
-        spec, head = BACKBONES[config.model.backbone], _HEADS[record["head"]]
-        fusion = Fusion(*(arrays.pop(f"fusion/{name}") for name in Fusion._fields)) if "fusion/mean" in arrays else None
-        recognizer = nnx.eval_shape(
-            lambda: Recognizer(spec, len(classes), head=head, anchored=bool(fusion), rngs=nnx.Rngs(0))
-        )
-        for variable_path, variable in nnx.to_flat_state(nnx.state(recognizer)):
-            variable.set_value(arrays.pop(_name(variable_path)).reshape(variable.shape))
-        fitted = {name.removeprefix("score/"): values for name, values in arrays.items()}
-        scorer = functools.partial(RULES[record["score"]["rule"]], **record["score"]["constants"], **fitted)
-        judge = Judge(classes, fusion, record["evidence"], scorer, Calibration(**record["calibration"]))
-        return StoredModel(recognizer, judge, config)
+        spec = BACKBONES[config.model.backbone]
+        head = HEADS[record["head"]]
+        recognizer = nnx.eval_shape(lambda: Recognizer(spec, len(record["classes"]), head=head, rngs=nnx.Rngs(0)))
+        assign_dotted(recognizer, arrays)
+        encoders = [nnx.eval_shape(kind) for name, kind in FROZEN_ENCODERS.items() if _with_prefix(arrays, f"{name}.")]
+        for encoder in encoders:
+            assign_dotted(encoder, arrays, f"{encoder.name}.")
+        return StoredModel(recognizer, record["head"], encoders, _judge(record, arrays), flatten(config))
 
 
 def read_model(path: AnyPath) -> StoredModel:
     """Reads and builds the model of a work directory or an export."""
     return from_files(read_files(path), path)
+
+
+def _judge(record: dict[str, Any], arrays: Arrays) -> Judge:
+    fitted_head = _with_prefix(arrays, _HEAD_PREFIX)
+    head = AnchoredHead(**fitted_head) if fitted_head else None
+    rule = SCORES[record["score"]["rule"]].rule
+    scorer = functools.partial(rule, **record["score"]["constants"], **_with_prefix(arrays, _SCORE_PREFIX))
+    return Judge(record["classes"], head, record["evidence"], scorer, Calibration(**record["calibration"]))
+
+
+def _with_prefix(arrays: Arrays, prefix: str) -> Arrays:
+    return {name.removeprefix(prefix): values for name, values in arrays.items() if name.startswith(prefix)}
 
 
 def _locate(path: AnyPath) -> tuple[AnyPath, str] | None:
@@ -147,7 +166,3 @@ def _reporting_damage(path: AnyPath) -> Iterator[None]:
         yield
     except (FileNotFoundError, ValueError, KeyError, TypeError) as error:
         raise SoarError(f"The model in {path} is damaged ({error}). Copy it again, or run `soar calibrate`.") from error
-
-
-def _name(path: tuple[Any, ...]) -> str:
-    return ".".join(map(str, path))

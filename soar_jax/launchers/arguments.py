@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from soar_jax.cli import split_overrides
-from soar_jax.config import check_values, load_config, override
+from soar_jax.config import load_config, overridden
+from soar_jax.experiment.choices import check_choices
 from soar_jax.runtime.errors import SoarError
 
 CHECKOUT = Path(__file__).parents[2]
@@ -24,10 +25,7 @@ def parse(parser: argparse.ArgumentParser, arguments: Sequence[str] | None) -> a
         training.add_argument(name, required=True)
     try:
         overrides, rest = split_overrides(options.training)
-        config = load_config(training.parse_args(rest, options).config)
-        for key, text in overrides.items():
-            override(config, key, text)
-        check_values(config)
+        check_choices(overridden(load_config(training.parse_args(rest, options).config), overrides))
     except SoarError as error:
         parser.error(str(error))
     return options

@@ -28,6 +28,7 @@ exit "$status"
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    """Submits the job, or prints it, and returns the exit status."""
     parser = argparse.ArgumentParser("launch/slurm.py", description=__doc__, allow_abbrev=False)
     parser.add_argument("--nodes", type=int, required=True)
     parser.add_argument("--gpus-per-node", type=int, required=True)

@@ -28,6 +28,7 @@ _STOP_LEFTOVERS = "pkill -KILL -f 'launch/[t]rain.py --distributed' || true"
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    """Books a TPU, trains on it and deletes it, and returns the exit status."""
     parser = argparse.ArgumentParser("launch/tpu.py", description=__doc__, allow_abbrev=False)
     parser.add_argument("--name", required=True, help="of the queued resource and its node; it must be new")
     parser.add_argument("--zone", required=True)
@@ -61,7 +62,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 class _Pod:
     def __init__(self, options: argparse.Namespace, archive: Path) -> None:
-        self._options, self._archive, self._name, self._ours = options, archive, options.name, False
+        self._options = options
+        self._archive = archive
+        self._name = options.name
+        self._ours = False
 
     def train(self) -> int:
         command = shlex.join([".venv/bin/python", "launch/train.py", "--distributed", *self._options.training])

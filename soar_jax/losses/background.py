@@ -10,11 +10,12 @@ WINDOW = 15
 
 
 def temporal_median(clips: jax.Array, window: int = WINDOW) -> jax.Array:
-    """The median over a centred, odd `window` of frames, truncated at the ends of clips [B, T, H, W, C].
+    """Computes the median over a centred, odd `window` of frames, truncated at the ends of clips [B, T, H, W, C].
 
     An even number of frames gives the mean of the middle two.
     """
-    frames, reach = clips.shape[1], window // 2
+    frames = clips.shape[1]
+    reach = window // 2
     if frames <= reach + 1:
         return jnp.broadcast_to(still_background(clips)[:, None], clips.shape)
     # Padding with alternately the lowest and the highest value makes all windows equally long, and moves their
@@ -32,7 +33,7 @@ def temporal_median(clips: jax.Array, window: int = WINDOW) -> jax.Array:
 
 
 def still_background(clips: jax.Array) -> jax.Array:
-    """The median of all frames, [B, H, W, C]."""
+    """Computes the median of all frames, [B, H, W, C]."""
     ranked = _sort(jnp.unstack(clips, axis=1))
     return (ranked[(len(ranked) - 1) // 2] + ranked[len(ranked) // 2]) / 2
 
@@ -41,7 +42,8 @@ def _sort(arrays: Sequence[jax.Array]) -> list[jax.Array]:
     """Sorts element-wise with minima and maxima alone. XLA fuses them and drops those that feed unused ranks."""
     ranked = list(arrays)
     for i, j in _comparisons(len(ranked)):
-        ranked[i], ranked[j] = jnp.minimum(ranked[i], ranked[j]), jnp.maximum(ranked[i], ranked[j])
+        ranked[i] = jnp.minimum(ranked[i], ranked[j])
+        ranked[j] = jnp.maximum(ranked[i], ranked[j])
     return ranked
 
 

@@ -9,15 +9,20 @@ _EPSILON = 1e-10
 
 
 def calibration_loss(alpha: jax.Array, labels: jax.Array, progress: jax.Array | float) -> jax.Array:
-    """EUC, [B]: be certain when right and uncertain when wrong. The first counts more as `progress` nears 1."""
-    u, confidence, annealing = uncertainty(alpha), alpha.max(-1) / alpha.sum(-1), 0.01 ** (1 - progress)
+    """Computes EUC, [B]: be certain when right and uncertain when wrong.
+
+    The first counts more as `progress` nears 1.
+    """
+    u = uncertainty(alpha)
+    confidence = alpha.max(-1) / alpha.sum(-1)
+    annealing = 0.01 ** (1 - progress)
     right = -annealing * confidence * jnp.log(jnp.maximum(1 - u, 0) + _EPSILON)
     wrong = -(1 - annealing) * (1 - confidence) * jnp.log(u + _EPSILON)
     return jnp.where(alpha.argmax(-1) == labels, right, wrong)
 
 
 def hsic(x: jax.Array, y: jax.Array) -> jax.Array:
-    """The biased estimate of how much the rows of x [B, I] and y [B, J] depend on each other; 0 for B < 4."""
+    """Estimates, with bias, how much the rows of x [B, I] and y [B, J] depend on each other; 0 for B < 4."""
     count = len(x)
     if count < 4:
         return jnp.zeros(())

@@ -13,15 +13,15 @@ EVIDENCE: dict[str, Callable[[jax.Array], jax.Array]] = {
 
 
 def dirichlet(logits: jax.typing.ArrayLike, evidence: str = "exp") -> jax.Array:
-    """alpha = evidence + 1, [..., C]."""
+    """Computes alpha = evidence + 1, [..., C]."""
     return EVIDENCE[evidence](jnp.asarray(logits, jnp.float32)) + 1.0
 
 
 def uncertainty(alpha: jax.Array) -> jax.Array:
-    """u = C / S in (0, 1], [...]. From the logits of a feature map's cells, this is the uncertainty map U."""
+    """Computes u = C / S in (0, 1], [...]. From the logits of a feature map's cells, this is the uncertainty map U."""
     return alpha.shape[-1] / alpha.sum(-1)
 
 
 def evidential_loss(alpha: jax.Array, labels: jax.Array) -> jax.Array:
-    """Eq. 3, log S - log alpha_y, for alpha [B, C] and integer labels [B]."""
+    """Computes Eq. 3, log S - log alpha_y, for alpha [B, C] and integer labels [B]."""
     return jnp.log(alpha.sum(-1)) - jnp.log(jnp.take_along_axis(alpha, labels[:, None], axis=-1)[:, 0])

@@ -5,11 +5,11 @@ import jax.numpy as jnp
 
 
 def uniform_loss(logits: jax.Array) -> jax.Array:
-    """The cross-entropy from the uniform distribution to the softmax of logits [B, C], [B]."""
+    """Computes the cross-entropy from the uniform distribution to the softmax of logits [B, C], [B]."""
     logits = logits.astype(jnp.float32)
     return jax.nn.logsumexp(logits, axis=-1) - logits.mean(-1)
 
 
 def no_evidence_loss(alpha: jax.Array) -> jax.Array:
-    """-log u, [B], for alpha [B, C]. It is 0 only without any evidence."""
+    """Computes -log u, [B], for alpha [B, C]. It is 0 only without any evidence."""
     return jnp.log(alpha.mean(-1))

@@ -7,7 +7,7 @@ from soar_jax.losses.maps import normalise
 
 
 def reconstruction_loss(prediction: jax.Array, target: jax.Array, uncertainty_map: jax.Array | None) -> jax.Array:
-    """Eq. 4, [B], for clips [B, T, H, W, 3]. The target is resized to the prediction if their sizes differ.
+    """Computes Eq. 4, [B], for clips [B, T, H, W, 3]. The target is resized to the prediction if their sizes differ.
 
     `uncertainty_map` [B, T', H', W'] weighs the pixels by Eq. 5 and gets no gradient. None weighs them equally.
     """

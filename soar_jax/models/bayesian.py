@@ -17,14 +17,17 @@ class BayesianLinear(nnx.Module):
         def uniform(shape: tuple[int, ...], low: float, high: float) -> nnx.Param:
             return nnx.Param(jax.random.uniform(rngs.params(), shape, minval=low, maxval=high))
 
-        self.kernel, self.kernel_rho = uniform((features, classes), -0.2, 0.2), uniform((features, classes), -5, -4)
-        self.bias, self.bias_rho = uniform((classes,), -0.2, 0.2), uniform((classes,), -5, -4)
+        self.kernel = uniform((features, classes), -0.2, 0.2)
+        self.kernel_rho = uniform((features, classes), -5, -4)
+        self.bias = uniform((classes,), -0.2, 0.2)
+        self.bias_rho = uniform((classes,), -5, -4)
 
     def __call__(self, features: jax.Array) -> jax.Array:
+        """Maps features [..., D] to logits [..., C], with the weights' means."""
         return jnp.matmul(features, self.kernel[...], precision="highest") + self.bias[...]
 
     def sample(self, features: jax.Array, key: jax.Array) -> tuple[jax.Array, jax.Array]:
-        """The logits under one draw of the weights, and that draw's log posterior minus its log prior."""
+        """Returns the logits under one draw of the weights, and that draw's log posterior minus its log prior."""
         mean = jnp.vstack([self.kernel[...], self.bias[...]])
         deviation = jax.nn.softplus(jnp.vstack([self.kernel_rho[...], self.bias_rho[...]]))
         weights = mean + deviation * jax.random.normal(key, mean.shape)

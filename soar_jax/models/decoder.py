@@ -30,7 +30,7 @@ class Decoder(nnx.Module):
         self.bias = nnx.Param(jnp.zeros(WIDTHS[-1]))
 
     def __call__(self, feature_map: jax.Array, train: bool) -> jax.Array:
-        """[B, T', H', W', D] to normalised float32 RGB [B, T, H, W, 3]."""
+        """Maps [B, T', H', W', D] to normalised float32 RGB [B, T, H, W, 3]."""
         batch, *cells, _ = feature_map.shape
         x = feature_map
         for layer, kernel in enumerate(self.kernels):

@@ -18,7 +18,9 @@ class BatchNorm(nnx.Module):
         self.var = nnx.BatchStat(jnp.ones(channels))
 
     def __call__(self, x: jax.Array, train: bool) -> jax.Array:
-        exact, axes = x.astype(jnp.float32), tuple(range(x.ndim - 1))
+        """Normalises by the batch's statistics in training, and otherwise by the running ones."""
+        exact = x.astype(jnp.float32)
+        axes = tuple(range(x.ndim - 1))
         if train:
             mean = exact.mean(axes)
             gain, offset = self._observe(mean, jnp.square(exact).mean(axes) - jnp.square(mean), x.size // x.shape[-1])
@@ -27,7 +29,7 @@ class BatchNorm(nnx.Module):
         return (exact * gain + offset).astype(x.dtype)
 
     def of_product(self, x: jax.Array, matrix: jax.Array) -> jax.Array:
-        """Training's normalisation of x [N, I] @ matrix [I, O], from the covariance of x.
+        """Normalises x [N, I] @ matrix [I, O] as training does, from the covariance of x.
 
         If O is well above I, that spares several passes over the product, forward and backward.
         """

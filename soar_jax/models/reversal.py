@@ -7,7 +7,7 @@ import jax
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(1,))
 def reverse_gradient(x: jax.Array, strength: float) -> jax.Array:
-    """The identity, whose gradient is multiplied by -strength."""
+    """Passes its input on, and multiplies the gradient by -strength."""
     return x
 
 

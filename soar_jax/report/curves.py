@@ -19,7 +19,7 @@ class Trace(NamedTuple):
 
 
 def detection_figure(lines: dict[str, list[Trace]]) -> Figure:
-    """A line is the mean of its traces. The first is drawn boldest."""
+    """Plots the ROC and openness curves. A line is the mean of its traces, and the first is drawn boldest."""
     figure, (roc, openness) = panels(2, height=4.2)
     handles = []
     for number, traces in enumerate(lines.values()):
@@ -34,7 +34,7 @@ def detection_figure(lines: dict[str, list[Trace]]) -> Figure:
 
 
 def scene_figure(lines: dict[str, list[Trace]]) -> Figure | None:
-    """The paper's Fig. 2."""
+    """Plots the paper's Fig. 2, if every trace has a scene analysis."""
     if not all(trace.scene_bias for traces in lines.values() for trace in traces):
         return None
     figure, both = panels(2, height=3.8)

@@ -33,12 +33,14 @@ _STYLE: Any = {
 
 @contextlib.contextmanager
 def styled() -> Iterator[None]:
+    """Gives the plots that are made inside the block our look."""
     with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", message=".*(missing from font|does not support).*")
         yield
 
 
 def panels(count: int, height: float = 3.2) -> tuple[Figure, list[Axes]]:
+    """Makes a figure with `count` plots in rows."""
     columns = min(count, 3) if count != 4 else 2
     rows = -(-count // columns)
     figure = Figure((10 if columns > 1 else 5.5, height * rows), layout="constrained")
@@ -46,7 +48,7 @@ def panels(count: int, height: float = 3.2) -> tuple[Figure, list[Axes]]:
 
 
 def label_axes(axes: Axes, title: str, x: str, y: str, percent: str = "") -> None:
-    """`percent` names the axes, "x" or "y", that hold fractions."""
+    """Titles a plot and its axes. `percent` names those, "x" or "y", that hold fractions."""
     axes.set(title=title, xlabel=x, ylabel=y)
     axes.grid(alpha=0.2)
     for name in percent:
@@ -54,6 +56,7 @@ def label_axes(axes: Axes, title: str, x: str, y: str, percent: str = "") -> Non
 
 
 def add_legend(figure: Figure, handles: Sequence[Any], names: Sequence[str]) -> None:
+    """Puts a legend below the figure, and makes room for it."""
     labels = [f" {shortened(name, 48)}" for name in names]
     columns = min(len(labels), 5, 170 // (8 + max(map(len, labels))))
     figure.set_figheight(figure.get_figheight() + 0.17 * ((len(labels) - 1) // columns))
@@ -61,19 +64,22 @@ def add_legend(figure: Figure, handles: Sequence[Any], names: Sequence[str]) -> 
 
 
 def shortened(text: str, length: int = 28) -> str:
-    """Fit for a plot: an SVG file cannot hold control characters."""
+    """Shortens a name for a plot, and drops the control characters that an SVG file cannot hold."""
     text = "".join(character if character.isprintable() else "?" for character in text)
     return text if len(text) <= length else text[: length - 1] + "…"
 
 
 def figure_uri(figure: Figure) -> str:
+    """Encodes a figure as the data address of an SVG image."""
     file = io.BytesIO()
     figure.savefig(file, format="svg", dpi=144, metadata={"Date": None})
     return _uri("image/svg+xml", file)
 
 
 def picture_uri(rgb: np.ndarray, height: int, pixel_aspect: float = 1.0) -> str:
-    picture, file = Image.fromarray(np.clip(rgb, 0, 255).astype(np.uint8)), io.BytesIO()
+    """Encodes RGB [H, W, 3] as the data address of a JPEG image of that `height`."""
+    picture = Image.fromarray(np.clip(rgb, 0, 255).astype(np.uint8))
+    file = io.BytesIO()
     picture.resize((max(round(picture.width * pixel_aspect * height / picture.height), 1), height)).save(
         file, "JPEG", quality=85
     )

@@ -18,11 +18,13 @@ _THRESHOLDS = {
 
 
 def histogram(known: np.ndarray, unknown: np.ndarray | None, score: str, thresholds: dict[str, float]) -> Figure:
+    """Plots the known and unknown videos' scores, and the thresholds."""
     figure, (axes,) = panels(1, height=3.4)
     figure.set_figwidth(10)
     groups = {"Known": known} | ({} if unknown is None else {"Unknown": unknown})
     scores = np.concatenate(list(groups.values()))
-    low, high = scores.min(), max(scores.max(), scores.min() + 1e-6 * max(abs(scores.min()), 1))
+    low = scores.min()
+    high = max(scores.max(), scores.min() + 1e-6 * max(abs(scores.min()), 1))
     # Uncertainties crowd near 0, so they need a logarithmic axis.
     logarithmic = low > 0 and high / low > 30
     edges = np.geomspace(low, high, 51) if logarithmic else np.linspace(low, high, 51)
@@ -41,7 +43,7 @@ def histogram(known: np.ndarray, unknown: np.ndarray | None, score: str, thresho
 
 
 def confusion(counts: np.ndarray, classes: list[str]) -> Figure:
-    """As wide as the page at most. It is a vector picture, so small names can be zoomed."""
+    """Plots the confusion matrix. It is a vector picture, so small names can be zoomed."""
     side = float(np.clip(2.5 + 0.2 * len(classes), 5.5, 10))
     figure = Figure((side + 0.8, side), layout="constrained")
     axes = figure.add_subplot()
@@ -49,7 +51,8 @@ def confusion(counts: np.ndarray, classes: list[str]) -> Figure:
     # The square root makes a stray video or two visible.
     image = axes.imshow(shares, cmap="Blues", norm=matplotlib.colors.PowerNorm(0.5, 0, 1), interpolation="none")
     if len(classes) <= _NAMED_CLASSES:
-        names, size = [shortened(name, 24) for name in classes], min(9, 580 / len(classes))
+        names = [shortened(name, 24) for name in classes]
+        size = min(9, 580 / len(classes))
         axes.set_xticks(range(len(classes)), names, rotation=90, fontsize=size)
         axes.set_yticks(range(len(classes)), names, fontsize=size)
     if len(classes) <= 15:
@@ -64,7 +67,7 @@ def confusion(counts: np.ndarray, classes: list[str]) -> Figure:
 
 
 def planar_map(features: np.ndarray) -> np.ndarray | None:
-    """t-SNE, [N, 2], or None if there are too few different features for it."""
+    """Maps features to [N, 2] by t-SNE. Returns None if there are too few different ones."""
     from sklearn import decomposition, manifold  # slow to import
 
     if len(np.unique(features := unit_rows(features), axis=0)) < 5:
@@ -75,7 +78,7 @@ def planar_map(features: np.ndarray) -> np.ndarray | None:
 
 
 def feature_map(known: np.ndarray, truths: np.ndarray, unknown: np.ndarray, classes: list[str]) -> Figure | None:
-    """t-SNE of a seeded sample of the pooled features."""
+    """Plots a t-SNE map of a seeded sample of the pooled features."""
     rng = np.random.default_rng(0)
     chosen, others = (rng.permutation(len(videos))[:_MAPPED_VIDEOS] for videos in (known, unknown))
     if (points := planar_map(np.concatenate([known[chosen], unknown[others]]))) is None:
@@ -83,7 +86,8 @@ def feature_map(known: np.ndarray, truths: np.ndarray, unknown: np.ndarray, clas
     figure = Figure((10, 6), layout="constrained")
     axes = figure.add_subplot()
     palette = matplotlib.colormaps["tab10" if len(classes) <= 10 else "tab20"]
-    ours, truths = points[: len(chosen)], truths[chosen]
+    ours = points[: len(chosen)]
+    truths = truths[chosen]
     axes.scatter(points[len(chosen) :, 0], points[len(chosen) :, 1], marker="x", s=16, linewidths=0.8, color="0.35")
     axes.scatter(ours[:, 0], ours[:, 1], s=18, linewidths=0, color=palette(truths % palette.N))
     box = {"facecolor": "white", "alpha": 0.7, "linewidth": 0, "pad": 1}
@@ -99,6 +103,7 @@ def feature_map(known: np.ndarray, truths: np.ndarray, unknown: np.ndarray, clas
 
 
 def training(records: list[dict[str, float]]) -> Figure | None:
+    """Plots the losses, the accuracies and the learning rate over the steps."""
     if not records:
         return None
     stretches = np.array_split(np.arange(len(records)), min(len(records), 60))

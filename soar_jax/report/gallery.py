@@ -1,74 +1,108 @@
-"""The report's pictures. They are its only parts that read videos, and the strip its only extra pass of the network."""
+"""The report's pictures of videos: its worst mistakes, and what the network sees."""
 
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple, Protocol
 
-import jax
-import jax.numpy as jnp
 import matplotlib
-from flax import nnx
-from ml_collections import ConfigDict
+import numpy as np
 
-from soar_jax.data.canvas import cut_views
-from soar_jax.data.preprocess import MEAN, STD, preprocess
-from soar_jax.data.raw import RawClip
-from soar_jax.data.views import evaluation_views
-from soar_jax.losses.background import temporal_median
-from soar_jax.losses.evidential import dirichlet, uncertainty
-from soar_jax.losses.maps import normalise
 from soar_jax.report.drawing import picture_uri
-from soar_jax.training.methods import method_of
-from soar_jax.video.footage import open_footage, rgb_frames
-from soar_jax.video.media import UnreadableVideoError, Video
+from soar_jax.scoring.analysis import Analysis
+from soar_jax.scoring.outputs import Outputs
 
 _THUMBNAIL_HEIGHT, _STRIP_HEIGHT = 120, 192
+_MISTAKES_SHOWN = 6
+
+
+class Still(NamedTuple):
+    """One frame of a video."""
+
+    rgb: np.ndarray  # [H, W, 3], from 0 to 255
+    pixel_aspect: float
+
+
+class Insight(NamedTuple):
+    """What the network makes of one frame of the video in a `row` of the set `name`."""
+
+    name: str
+    row: int
+    frame: np.ndarray  # [H, W, 3], from 0 to 255
+    background: np.ndarray
+    doubt: np.ndarray  # [H, W], from 0 to 1
+    reconstruction: np.ndarray | None = None
+
+
+class Pictures(Protocol):
+    """Where a report gets its pictures. A video is given by its set's name and its row there."""
+
+    def still(self, name: str, row: int) -> Still | None:
+        """Returns a frame, or None if the video cannot be read."""
+
+    def insights(self, chosen: Sequence[tuple[str, int]]) -> list[Insight]:
+        """Returns those of the chosen videos that can be read."""
+
+
+class Mistake(NamedTuple):
+    """A card for a video that was judged wrongly."""
+
+    id: str
+    label: str
+    answer: str
+    score: float
+    picture: str | None  # a data address
 
 
 class StripRow(NamedTuple):
-    video: Video
+    """A row of the paper's Fig. 5."""
+
+    label: str
+    is_unknown: bool
     pictures: dict[str, str]  # data addresses by column heading
 
 
-def thumbnail(video: Video) -> str | None:
-    """The middle frame, as a data address."""
-    try:
-        footage = open_footage(video)
-        frame = rgb_frames(video, [footage.frames // 2])[0]
-    except UnreadableVideoError:
-        return None
-    return picture_uri(frame, _THUMBNAIL_HEIGHT, footage.geometry.pixel_aspect)
+def mistakes(
+    analysis: Analysis, outputs: dict[str, Outputs], classes: list[str], pictures: Pictures
+) -> dict[str, list[Mistake]]:
+    """Finds the most confident mistakes of each kind, by heading."""
+    scores = {name: by_score[analysis.deciding] for name, by_score in analysis.scores.items()}
+
+    def card(name: str, row: int) -> Mistake:
+        still = pictures.still(name, row)
+        picture = picture_uri(still.rgb, _THUMBNAIL_HEIGHT, still.pixel_aspect) if still else None
+        answer = classes[analysis.answers[name][row]]
+        return Mistake(str(outputs[name].ids[row]), str(outputs[name].labels[row]), answer, scores[name][row], picture)
+
+    def worst(name: str, wrong: np.ndarray, sign: int) -> list[Mistake]:
+        order = np.argsort(sign * scores[name][wrong], kind="stable")
+        return [card(name, row) for row in np.flatnonzero(wrong)[order[:_MISTAKES_SHOWN]]]
+
+    found = {}
+    for name in _unknown_sets(outputs):
+        heading = f"Videos of {name.removeprefix('unknown/')} taken for known"
+        found[heading] = worst(name, scores[name] <= analysis.threshold, 1)
+    found["Known videos given the wrong class"] = worst("test", analysis.answers["test"] != analysis.truths, 1)
+    found["Known videos taken for unknown"] = worst("test", scores["test"] > analysis.threshold, -1)
+    return {heading: cards for heading, cards in found.items() if cards}
 
 
-def strip(videos: list[Video], recognizer: Any, decoder: Any, config: ConfigDict) -> list[StripRow]:
-    """The paper's Fig. 5, for the middle frame of each video's middle clip."""
-    graph, variables = nnx.split((recognizer, decoder))
-    render = jax.jit(lambda variables, raw: _columns(*nnx.merge(graph, variables), raw, config))
-    clip, rows = ConfigDict(config.clip.to_dict() | {"sampler": "centred"}), []
-    for video in videos:
-        try:
-            footage = open_footage(video)
-            (raw,) = cut_views(footage, evaluation_views(footage, clip, clips=1, crops=1))
-        except UnreadableVideoError:
-            continue
-        frame, background, doubt, *rebuilt = jax.device_get(render(variables, jax.tree.map(lambda x: x[None], raw)))
-        heat = 255 * matplotlib.colormaps["viridis"](doubt)[..., :3]
-        images = [frame, background, 0.65 * heat + 0.35 * frame.mean(-1, keepdims=True), *rebuilt]
-        headings = ("Frame", "Background", "Uncertainty", "Reconstruction")
-        rows.append(
-            StripRow(video, {h: picture_uri(image, _STRIP_HEIGHT) for h, image in zip(headings, images, strict=False)})
-        )
+def strip(truths: np.ndarray, outputs: dict[str, Outputs], pictures: Pictures) -> list[StripRow]:
+    """Draws the paper's Fig. 5 for the first test video of up to three classes, and for an unknown video."""
+    firsts = np.unique(truths, return_index=True)[1]
+    spread = np.unique(np.linspace(0, len(firsts) - 1, 3).astype(int))
+    chosen = [("test", int(row)) for row in firsts[spread]] + [(name, 0) for name in _unknown_sets(outputs)[:1]]
+    rows = []
+    for insight in pictures.insights(chosen):
+        heat = 255 * matplotlib.colormaps["viridis"](insight.doubt)[..., :3]
+        images = {
+            "Frame": insight.frame,
+            "Background": insight.background,
+            "Uncertainty": 0.65 * heat + 0.35 * insight.frame.mean(-1, keepdims=True),
+            "Reconstruction": insight.reconstruction,
+        }
+        uris = {heading: picture_uri(image, _STRIP_HEIGHT) for heading, image in images.items() if image is not None}
+        rows.append(StripRow(str(outputs[insight.name].labels[insight.row]), insight.name != "test", uris))
     return rows
 
 
-def _columns(recognizer: Any, decoder: Any, raw: RawClip, config: ConfigDict) -> list[jax.Array]:
-    clips = preprocess(raw, config.clip.size)
-    feature_map = recognizer.backbone(clips, train=False)
-    logits = recognizer.head(feature_map)
-    doubt = (
-        uncertainty(dirichlet(logits, config.model.evidence))
-        if method_of(config).evidential
-        else -jax.nn.softmax(logits).max(-1)
-    )
-    doubt = jax.image.resize(normalise(doubt), clips.shape[:-1], "linear")
-    rebuilt = [] if decoder is None else [decoder(feature_map, train=False) * STD + MEAN]
-    columns = [clips * STD + MEAN, temporal_median(clips) * STD + MEAN, doubt, *rebuilt]
-    return [jnp.asarray(column[0, column.shape[1] // 2]) for column in columns]
+def _unknown_sets(outputs: dict[str, Outputs]) -> list[str]:
+    return [name for name in outputs if name.startswith("unknown/")]

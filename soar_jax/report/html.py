@@ -9,6 +9,7 @@ from soar_jax.runtime.storage import AnyPath, replacing
 
 
 def render(template: str, path: AnyPath, **content: Any) -> None:
+    """Fills a template with `content`, and writes the page."""
     loader = jinja2.FileSystemLoader(Path(__file__).parent / "templates")
     pages = jinja2.Environment(loader=loader, autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
     pages.filters["points"] = lambda fraction: "n/a" if fraction is None else f"{100 * fraction:.1f}"

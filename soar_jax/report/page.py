@@ -5,9 +5,6 @@ from typing import Any, NamedTuple
 import numpy as np
 from matplotlib.figure import Figure
 
-from soar_jax.config import flatten
-from soar_jax.experiment.trained_run import Embedder
-from soar_jax.experiment.workdir import Run, Workdir
 from soar_jax.report import figures, gallery
 from soar_jax.report.curves import Trace, detection_figure, scene_figure
 from soar_jax.report.drawing import figure_uri, styled
@@ -17,10 +14,8 @@ from soar_jax.runtime.storage import AnyPath
 from soar_jax.scoring.analysis import Analysis
 from soar_jax.scoring.outputs import Outputs
 from soar_jax.scoring.threshold import Calibration
-from soar_jax.training.logs import read_log
-from soar_jax.video.media import Video
 
-_MISTAKES_SHOWN, _CONFUSIONS_LISTED = 6, 8
+_CONFUSIONS_LISTED = 8
 _PATH_KEYS = (
     "data.",
     "extension",
@@ -31,26 +26,25 @@ _PATH_KEYS = (
 )  # not for a page that is sent on
 
 
-class Mistake(NamedTuple):
-    video: Video
-    answer: str
-    score: float
-    picture: str | None
+class RunSummary(NamedTuple):
+    """What a report says of its run, besides the results."""
+
+    title: str
+    classes: list[str]
+    settings: dict[str, Any]  # by dotted key
+    log: list[dict[str, float]]  # of each training step
 
 
 def write_report(
     path: AnyPath,
-    folder: Workdir,
-    run: Run,
+    run: RunSummary,
     metrics: dict[str, Any],
     analysis: Analysis,
     outputs: dict[str, Outputs],
-    videos: dict[str, list[Video]],
-    embedder: Embedder,
+    pictures: gallery.Pictures,
 ) -> None:
-    """`videos` are those of `outputs`, row by row."""
-    unknown = [name for name in videos if name.startswith("unknown/")]
-    shown = [videos["test"][row] for row in _examples(analysis.truths)] + [videos[name][0] for name in unknown[:1]]
+    """Draws every plot, and writes the page."""
+    unknown = [name for name in outputs if name.startswith("unknown/")]
     known_features = outputs["test"].features
     unknown_features = np.concatenate([known_features[:0], *(outputs[name].features for name in unknown)])
     counts = np.zeros((len(run.classes),) * 2, int)
@@ -59,8 +53,7 @@ def write_report(
         render(
             "report.html",
             path,
-            title=folder.path.name,
-            config=run.config,
+            title=run.title,
             classes=run.classes,
             metrics=metrics,
             headings=headings_of(metrics),
@@ -75,10 +68,10 @@ def write_report(
             confusion=_uri(figures.confusion(counts, run.classes)),
             confusions=_commonest_confusions(counts, run.classes),
             feature_map=_uri(figures.feature_map(known_features, analysis.truths, unknown_features, run.classes)),
-            training=_uri(figures.training(read_log(folder.log))),
-            mistakes=_mistakes(analysis, videos, run.classes),
-            strip=gallery.strip(shown, embedder.recognizer, embedder.decoder, run.config),
-            settings={key: value for key, value in flatten(run.config).items() if not key.startswith(_PATH_KEYS)},
+            training=_uri(figures.training(run.log)),
+            mistakes=gallery.mistakes(analysis, outputs, run.classes, pictures),
+            strip=gallery.strip(analysis.truths, outputs, pictures),
+            settings={key: value for key, value in run.settings.items() if not key.startswith(_PATH_KEYS)},
         )
 
 
@@ -87,22 +80,18 @@ def _uri(figure: Figure | None) -> str | None:
 
 
 def _set_figures(name: str, analysis: Analysis) -> dict[str, str | None]:
-    default, bias = analysis.metrics["score"], analysis.metrics["scene_bias"].get(name, {})
+    default = analysis.metrics["score"]
+    bias = analysis.metrics["scene_bias"].get(name, {})
     lines = {score: [Trace(curves, bias.get(score))] for score, curves in analysis.curves[name].items()}
     parent, rows = analysis.unknown_sets[name]
-    known, unknown = analysis.scores["test"][analysis.deciding], analysis.scores[parent][analysis.deciding][rows]
+    known = analysis.scores["test"][analysis.deciding]
+    unknown = analysis.scores[parent][analysis.deciding][rows]
     thresholds = analysis.metrics["thresholds"][analysis.deciding]
     return {
         "detection": _uri(detection_figure(lines)),
         "histogram": _uri(figures.histogram(known, unknown, analysis.deciding, thresholds)),
         "scenes": _uri(scene_figure({default: lines[default]})),
     }
-
-
-def _examples(truths: np.ndarray) -> list[int]:
-    """The first video of up to three classes, spread over the list."""
-    firsts = np.unique(truths, return_index=True)[1]
-    return firsts[np.unique(np.linspace(0, len(firsts) - 1, 3).astype(int))].tolist()
 
 
 def _commonest_confusions(counts: np.ndarray, classes: list[str]) -> list[tuple[str, str, int, int]]:
@@ -112,25 +101,3 @@ def _commonest_confusions(counts: np.ndarray, classes: list[str]) -> list[tuple[
         (classes[row], classes[column], counts[row, column], counts[row].sum())
         for row, column in wrong[:_CONFUSIONS_LISTED]
     ]
-
-
-def _mistakes(analysis: Analysis, videos: dict[str, list[Video]], classes: list[str]) -> dict[str, list[Mistake]]:
-    deciding = analysis.deciding
-    threshold, known = analysis.threshold, analysis.scores["test"][deciding]
-
-    def worst(name: str, wrong: np.ndarray, sign: int) -> list[Mistake]:
-        scores = analysis.scores[name][deciding]
-        rows = np.flatnonzero(wrong)[np.argsort(sign * scores[wrong], kind="stable")][:_MISTAKES_SHOWN]
-        chosen = [(videos[name][row], classes[analysis.answers[name][row]], scores[row]) for row in rows]
-        return [Mistake(video, answer, score, gallery.thumbnail(video)) for video, answer, score in chosen]
-
-    found = {
-        f"Videos of {name.removeprefix('unknown/')} taken for known": worst(
-            name, analysis.scores[name][deciding] <= threshold, 1
-        )
-        for name in videos
-        if name.startswith("unknown/")
-    }
-    found["Known videos given the wrong class"] = worst("test", analysis.answers["test"] != analysis.truths, 1)
-    found["Known videos taken for unknown"] = worst("test", known > threshold, -1)
-    return {title: mistakes for title, mistakes in found.items() if mistakes}

@@ -43,7 +43,9 @@ def cautions(metrics: dict[str, Any]) -> list[str]:
 
 def summary(metrics: dict[str, Any]) -> str:
     """Lays a run's metrics out for a terminal."""
-    counts, lines, headings = metrics["videos"], [], headings_of(metrics)
+    counts = metrics["videos"]
+    lines = []
+    headings = headings_of(metrics)
     for name, kind in (("test", "known"), ("shifted", "shifted")):
         if closed := metrics if name == "test" else metrics.get(name):
             accuracy = with_interval(closed["accuracy"], closed["accuracy_interval"])

@@ -5,40 +5,30 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import AxisType, Mesh, NamedSharding
 
-from soar_jax.config.settings import Config, microbatch_size
-from soar_jax.runtime.errors import SoarError
-
 _CACHE_BYTES = 2**31
 
 
 def data_mesh() -> Mesh:
-    """One axis over all devices, host by host. It is Auto, so that the compiler places whatever crosses the batch."""
+    """Makes one axis of all devices, host by host. It is Auto, so the compiler places whatever crosses the batch."""
     devices = sorted(jax.devices(), key=lambda device: device.process_index)
     return Mesh(np.array(devices), ("data",), axis_types=(AxisType.Auto,))
 
 
 def replicated(mesh: Mesh) -> NamedSharding:
+    """Returns the sharding that gives each device a copy."""
     return NamedSharding(mesh, jax.P())
 
 
 def split_along(mesh: Mesh, axis: int) -> NamedSharding:
+    """Returns the sharding that splits one axis over the devices."""
     return NamedSharding(mesh, jax.P(*[None] * axis, "data"))
 
 
-def check_mesh(mesh: Mesh, config: Config) -> None:
-    if (size := microbatch_size(config)) % mesh.size:
-        raise SoarError(
-            f"The {size} known clips of a microbatch cannot be split over {mesh.size} devices. Make "
-            "config.train.microbatch_size and config.train.batch_size multiples of "
-            f"{mesh.size * (2 if config.data.outliers else 1)}, or make fewer devices visible."
-        )
-
-
-def compute_dtype(config: Config) -> jnp.dtype:
-    """The type of activations. Weights, statistics, logits and losses are always float32."""
-    if config.model.precision == "auto":
+def compute_dtype(precision: str) -> jnp.dtype:
+    """Returns the type of activations for a config.model.precision. Weights, logits and losses are always float32."""
+    if precision == "auto":
         return jnp.dtype("float32" if jax.default_backend() == "cpu" else "bfloat16")
-    return jnp.dtype(config.model.precision)
+    return jnp.dtype(precision)
 
 
 def keep_compilations(folder: str, bounded: bool) -> None:

@@ -1,4 +1,4 @@
-"""The one exception that commands report without a traceback."""
+"""The exceptions that commands report without a traceback."""
 
 from collections.abc import Sequence
 
@@ -12,3 +12,11 @@ def some_of(items: Sequence[str], separator: str = ", ", limit: int = 5, count: 
     shown = list(items[:limit])
     rest = (len(items) if count is None else count) - len(shown)
     return separator.join([*shown, f"and {rest} more"] if rest > 0 else shown)
+
+
+class UnreadableVideoError(SoarError):
+    """One video cannot be read. Work on many goes on without it."""
+
+    def __init__(self, path: str, reason: str) -> None:
+        super().__init__(f"{path}: {reason}")
+        self.reason = reason

@@ -40,20 +40,22 @@ def connect(coordinator: str | None, processes: int | None, process_id: int | No
 
 
 def count() -> int:
+    """Returns the number of hosts."""
     return jax.process_count() if jax.distributed.is_initialized() else 1
 
 
 def index() -> int:
+    """Returns this host's number, from 0."""
     return jax.process_index() if jax.distributed.is_initialized() else 0
 
 
 def is_leader() -> bool:
-    """The one host that writes checkpoints, logs and results."""
+    """Tells whether this is the one host that writes checkpoints, logs and results."""
     return index() == 0
 
 
 def gather(value: Any) -> list[Any]:
-    """Each host's JSON value. It also waits for them all."""
+    """Collects each host's JSON value. It also waits for them all."""
     if count() == 1:
         return [value]
     text = json.dumps(value).encode()
@@ -64,7 +66,7 @@ def gather(value: Any) -> list[Any]:
 
 
 def on_leader(work: Callable[[], Result]) -> Result:
-    """Only the leader does the work, and every host gets its JSON result, or its error."""
+    """Does the work on the leader alone, and gives every host its JSON result, or its error."""
     if count() == 1:
         return work()
     outcome: dict[str, Any] = {}

@@ -17,6 +17,7 @@ _RENEWAL_SECONDS = 10.0
 
 @contextlib.contextmanager
 def exclusive(folder: AnyPath, refusal: str) -> Iterator[None]:
+    """Holds the folder's lock during the block, or raises the `refusal` if another process has it."""
     folder.mkdir(parents=True, exist_ok=True)
     try:
         held = (
@@ -50,7 +51,8 @@ def _lease(path: AnyPath, refusal: str) -> Iterator[None]:
     time.sleep(_RENEWAL_SECONDS / 5)  # of two that arrive together, the later writer stays
     if read() != ours:
         raise SoarError(refusal)
-    released, renewing = threading.Event(), threading.Thread(target=renew, daemon=True)
+    released = threading.Event()
+    renewing = threading.Thread(target=renew, daemon=True)
     renewing.start()
     try:
         yield

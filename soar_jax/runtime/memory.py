@@ -10,6 +10,6 @@ TUNABLES = "glibc.malloc.hugetlb=1:glibc.malloc.mmap_threshold=33554432:glibc.ma
 
 
 def restart_with_tuned_allocator() -> None:
-    """glibc reads these settings only as a process starts. The user's own, even empty ones, take precedence."""
+    """Restarts the process, as glibc reads these settings only then. The user's own, even empty ones, are kept."""
     if platform.libc_ver()[0] == "glibc" and "GLIBC_TUNABLES" not in os.environ:
         os.execve(sys.executable, [sys.executable, *sys.orig_argv[1:]], os.environ | {"GLIBC_TUNABLES": TUNABLES})

@@ -14,7 +14,7 @@ Result = TypeVar("Result")
 
 
 def thread_count(requested: int) -> int:
-    """`requested`, or for 0 the number of cores, up to 32."""
+    """Returns `requested`, or for 0 the number of cores, up to 32."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     return requested or min(cores, 32)
 
@@ -22,8 +22,9 @@ def thread_count(requested: int) -> int:
 def ordered_map(
     function: Callable[[Item], Result], items: Iterable[Item], workers: int
 ) -> Generator[Result, None, None]:
-    """`map` on threads. Unlike an executor's, it runs only a little ahead of its reader."""
-    threads, running = thread_count(workers), collections.deque[Future[Result]]()
+    """Maps on threads, in order. Unlike an executor's `map`, it runs only a little ahead of its reader."""
+    threads = thread_count(workers)
+    running = collections.deque[Future[Result]]()
     executor = ThreadPoolExecutor(threads)
     try:
         for item in items:
@@ -39,6 +40,6 @@ def ordered_map(
 def map_videos(
     function: Callable[[Item], Result], items: Sequence[Item], workers: int, title: str
 ) -> Generator[Result, None, None]:
-    """The same with a progress bar."""
+    """Maps on threads, in order, with a progress bar."""
     with contextlib.closing(ordered_map(function, items, workers)) as results:
         yield from tqdm(results, title, len(items), unit="video", disable=None if items else True)

@@ -45,7 +45,8 @@ def claimed(folder: AnyPath, refusal: str) -> Iterator[None]:
 @contextlib.contextmanager
 def publishing(folder: AnyPath) -> Iterator[Draft]:
     """Swaps in all of the draft's files if the block succeeds, or else none. The caller has `claimed` the folder."""
-    draft, staged = Draft(folder), folder / _STAGED
+    draft = Draft(folder)
+    staged = folder / _STAGED
     try:
         yield draft
         for name in draft.names:

@@ -6,7 +6,10 @@ import threading
 from collections.abc import Callable, Iterator
 from typing import Any
 
-FAILED, PREEMPTED, HOST_LOST, INTERRUPTED = 1, 75, 76, 130
+FAILED = 1
+PREEMPTED = 75
+HOST_LOST = 76
+INTERRUPTED = 130
 FAILURE_MARK = "soar: failed for good"  # a launcher sees only one exit status for many hosts, but all of their output
 
 
@@ -15,11 +18,13 @@ class Preempted(BaseException):
 
 
 def raise_for(number: int, _frame: Any = None) -> None:
+    """Raises the exception that stands for a signal."""
     raise KeyboardInterrupt if number == signal.SIGINT else Preempted
 
 
 @contextlib.contextmanager
 def handling(handler: Callable[[int, Any], None], *numbers: int) -> Iterator[None]:
+    """Gives some signals to `handler` during the block. Only the main thread can do that."""
     numbers = numbers if threading.current_thread() is threading.main_thread() else ()
     previous = {number: signal.signal(number, handler) for number in numbers}
     try:

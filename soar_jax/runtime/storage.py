@@ -14,7 +14,6 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 import numpy as np
-import platformdirs
 
 from soar_jax.runtime.errors import SoarError
 
@@ -24,6 +23,7 @@ ARRAYS_FORMAT = 1
 
 
 def as_path(text: str | os.PathLike[str]) -> AnyPath:
+    """Turns text into an absolute local path, or into one on gs://."""
     if not is_remote(text):
         return Path(os.path.normpath(Path(text).expanduser().absolute()))
     if not str(text).startswith("gs://"):
@@ -36,38 +36,48 @@ def as_path(text: str | os.PathLike[str]) -> AnyPath:
 
 
 def is_remote(path: AnyPath) -> bool:
+    """Tells whether a path is in a bucket."""
     return "://" in str(path)
 
 
 def remove_tree(folder: AnyPath) -> None:
+    """Deletes a folder, if it exists."""
     if folder.exists():
         folder.rmtree() if is_remote(folder) else shutil.rmtree(folder)
 
 
 def safe_name(name: str) -> str:
-    """Someone's text as the name of a file. Different texts stay different."""
+    """Turns someone's text into the name of a file. Different texts stay different."""
     safe = re.sub(r"[^\w.=+-]|^[.-]", "_", name)
     return name if safe == name and len(name) <= 120 else f"{safe[:100]}-{fingerprint(name)[:8]}"
 
 
 def spreadsheet_text(text: str) -> str:
-    """For a cell of a CSV file, which a spreadsheet would otherwise run as a formula."""
+    """Escapes a cell of a CSV file that a spreadsheet would otherwise run as a formula."""
     return re.sub(r"^(?=\s*[=+\-@])", "'", text)
 
 
 def cache_dir(kind: str) -> Path:
-    """A folder for things that can be made again, shared by all runs."""
+    """Returns a folder for things that can be made again, shared by all runs."""
+    import platformdirs  # here, so that the benchmark of the step runs with JAX alone
+
     folder = Path(os.environ.get("SOAR_CACHE") or platformdirs.user_cache_dir("soar_jax")).absolute() / kind
     folder.mkdir(parents=True, exist_ok=True)
     return folder
 
 
 def fingerprint(*parts: Any) -> str:
-    """A digest of JSON-serialisable values."""
+    """Digests JSON-serialisable values."""
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:32]
 
 
+def short_digest(content: bytes) -> int:
+    """Digests bytes into a 64-bit number that is never 0."""
+    return int.from_bytes(hashlib.sha256(content).digest()[:8]) or 1
+
+
 def file_digest(path: str | Path) -> str:
+    """Returns the SHA-256 of a file."""
     with Path(path).open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
@@ -93,23 +103,25 @@ def replacing(path: AnyPath) -> Iterator[Path]:
 
 
 def write_json(path: AnyPath, content: Any) -> None:
+    """Writes a JSON file, which appears only when it is whole."""
     with replacing(path) as scratch:
         scratch.write_text(json.dumps(content, indent=2) + "\n")
 
 
 def check_format(path: os.PathLike[str], found: int, known: int) -> None:
+    """Refuses a file of a later format version than this release knows."""
     if found > known:
         raise SoarError(f"{path} has format version {found}, and this release reads up to {known}. Upgrade soar_jax.")
 
 
 def save_arrays(path: AnyPath, arrays: Arrays, key: str = "") -> None:
-    """`key` stands for the inputs that the arrays came from."""
+    """Writes an .npz file. `key` stands for the inputs that the arrays came from."""
     with replacing(path) as scratch:
         np.savez(scratch, allow_pickle=False, format=ARRAYS_FORMAT, key=key, **arrays)
 
 
 def load_arrays(path: AnyPath, key: str | None = None, names: Collection[str] | None = None) -> Arrays | None:
-    """The arrays of an .npz file, or None if it is absent, damaged, or was saved under another `key`."""
+    """Reads an .npz file. Returns None if it is absent, damaged, or was saved under another `key`."""
     with contextlib.suppress(FileNotFoundError, EOFError, zipfile.BadZipFile), path.open("rb") as file:
         saved = np.lib.npyio.NpzFile(file)
         check_format(path, int(saved["format"]), ARRAYS_FORMAT)
@@ -121,10 +133,12 @@ def load_arrays(path: AnyPath, key: str | None = None, names: Collection[str] | 
 
 
 def is_saved(path: AnyPath, key: str) -> bool:
+    """Tells whether an .npz file is there, and was saved under this `key`."""
     return load_arrays(path, key, names=()) is not None
 
 
 def read_arrays(path: AnyPath) -> Arrays:
+    """Reads an .npz file that must be there."""
     if (arrays := load_arrays(path)) is None:
         raise SoarError(f"{path} is missing or damaged. Delete it, and run the same command again.")
     return arrays

@@ -26,6 +26,8 @@ class Subset(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Analysis:
+    """All that is computed from a run's outputs."""
+
     metrics: dict[str, Any]  # metrics.json
     curves: dict[str, Any]  # by unknown set and score: the ROC and openness curves
     scores: dict[str, dict[str, np.ndarray]]  # by set and score
@@ -45,7 +47,10 @@ def analyse(
     subsets: dict[str, Subset],
     calibration: Calibration | None = None,
 ) -> Analysis:
-    """`sets` holds "train", "test", perhaps "shifted" and "calibration", and "unknown/NAME"."""
+    """Computes every score, metric and curve.
+
+    `sets` has "train", "test", any "shifted", "calibration" and "unknown/NAME".
+    """
     scores = _score(sets, reference, score_makers, default)
     rankings = {
         name: rules.ranking(videos, reference.evidence)[:, :5] for name, videos in sets.items() if name != "train"
@@ -131,9 +136,14 @@ def _closed_set(videos: Outputs, ranking: np.ndarray, truths: np.ndarray, refere
 
 
 def _open_set(analysis: Analysis, name: str, subset: Subset, sets: dict[str, Outputs], classes: int) -> None:
-    results, (parent, rows) = analysis.metrics, subset
-    labels, known_answers, answers = sets[parent].labels[rows], analysis.answers["test"], analysis.answers[parent][rows]
-    results["unknown"][name], results["separation"][name], analysis.curves[name] = {}, {}, {}
+    results = analysis.metrics
+    (parent, rows) = subset
+    labels = sets[parent].labels[rows]
+    known_answers = analysis.answers["test"]
+    answers = analysis.answers[parent][rows]
+    results["unknown"][name] = {}
+    results["separation"][name] = {}
+    analysis.curves[name] = {}
     for score, known in analysis.scores["test"].items():
         unknown = analysis.scores[parent][score][rows]
         open_f1 = {
@@ -146,7 +156,8 @@ def _open_set(analysis: Analysis, name: str, subset: Subset, sets: dict[str, Out
             )
             for kind, threshold in results["thresholds"][score].items()
         }
-        at_95, at_max = open_f1["train_95"], open_f1["train_max"]
+        at_95 = open_f1["train_95"]
+        at_max = open_f1["train_max"]
         drawn = open_f1.get("calibrated", at_95)
         results["unknown"][name][score] = metrics.detection_metrics(known, unknown) | {
             "aupr_1to5": metrics.aupr_at_ratio(known, unknown, 5),

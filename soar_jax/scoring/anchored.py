@@ -1,6 +1,7 @@
 """The logits of the method `anchored`: the trained head's, plus a kernel regression on the anchor's features."""
 
 import itertools
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,7 +9,6 @@ import scipy.linalg
 from scipy.special import log_softmax, logsumexp
 
 from soar_jax.runtime.storage import Arrays
-from soar_jax.sources.classes import class_numbers
 
 STREAM_WEIGHTS = (1.0, 1.5)  # of appearance and of foreground
 _RIDGE = 0.05  # for each view of a video
@@ -18,51 +18,65 @@ _USUAL_GAINS = np.array([0.25, 10.0], np.float32)
 _GAIN_STEPS = 2.0 ** np.arange(-4, 3.1, 0.5)
 
 
-class Fusion(NamedTuple):
+class Labelled(NamedTuple):
+    """The encoders' features [N, views, ...] of known videos, and their class numbers [N]."""
+
+    features: Arrays
+    labels: np.ndarray
+
+
+class AnchoredHead(NamedTuple):
+    """A weighted sum of the trained head's logits and a regression on the anchor's features."""
+
     mean: np.ndarray  # [2, D]: of each stream's features
     streams: np.ndarray  # [2]: their weights
     centres: np.ndarray  # [M, 2D]: training views, of unit length
     weights: np.ndarray  # [M, C]
     gains: np.ndarray  # [2]: of the trained head and of the regression
 
-    def __call__(self, logits: Any, anchor_features: Any) -> Any:
-        """From [..., C] and [..., 2D], in NumPy or JAX."""
-        return self.gains[0] * logits + self.gains[1] * self.regression(anchor_features)
+    def __call__(self, features: Mapping[str, Any]) -> Any:
+        """Computes logits [..., C] from the encoders' features, in NumPy or JAX."""
+        return self.gains[0] * features["logits"] + self.gains[1] * self.regression(features["anchor_features"])
+
+    def describe(self) -> dict[str, Any]:
+        """Returns its entries in metrics.json."""
+        return {"gains": dict(zip(("trained", "anchor"), self.gains.tolist(), strict=True))}
 
     def regression(self, anchor_features: Any) -> Any:
-        """[..., C]: near 1 for the class whose training videos these resemble, and near 0 for the others."""
+        """Computes [..., C]: near 1 for the class whose training videos these resemble, and near 0 for the others."""
         return _kernel(_points(anchor_features, self.mean, self.streams), self.centres) @ self.weights
 
 
-def fusion_for(saved: dict[str, Arrays], classes: list[str]) -> Fusion | None:
-    """Fits the head on the features of "train" and any "calibration", if they include an anchor's."""
-    if "anchor_features" not in saved["train"]:
-        return None
-
-    def labels(name: str) -> np.ndarray:
-        return np.array(class_numbers(saved[name]["labels"].tolist(), classes))
-
-    fusion = fit_fusion(saved["train"]["anchor_features"], labels("train"), len(classes))
-    if held_out := saved.get("calibration"):
-        fusion = balance_gains(fusion, held_out["logits"], held_out["anchor_features"], labels("calibration"))
-    return fusion
+HeadFitter = Callable[[int, Labelled, Labelled | None], AnchoredHead]
 
 
-def fit_fusion(
+def fit_anchored_head(classes: int, train: Labelled, held_out: Labelled | None) -> AnchoredHead:
+    """Fits the regression on the training videos, and the two gains on any that were held out."""
+    head = fit_regression(train.features["anchor_features"], train.labels, classes)
+    if held_out is None:
+        return head
+    return balance_gains(head, held_out.features["logits"], held_out.features["anchor_features"], held_out.labels)
+
+
+def fit_regression(
     anchor_features: np.ndarray, labels: np.ndarray, classes: int, streams: tuple[float, float] = STREAM_WEIGHTS
-) -> Fusion:
-    """Ridge regression from the training views [N, views, 2D] to their classes, which all weigh the same.
+) -> AnchoredHead:
+    """Fits a ridge regression from the training views [N, views, 2D] to their classes, which all weigh the same.
 
     With more views than centres, this is Nyström's approximation.
     """
-    views, weighting = anchor_features.shape[1], np.array(streams, np.float32)
-    rows, labels = anchor_features.reshape(-1, anchor_features.shape[-1]), labels.repeat(views)
+    views = anchor_features.shape[1]
+    weighting = np.array(streams, np.float32)
+    rows = anchor_features.reshape(-1, anchor_features.shape[-1])
+    labels = labels.repeat(views)
     mean = rows.mean(0, dtype=np.float64).reshape(2, -1).astype(np.float32)
     count = min(len(rows), max(_FEWEST_CENTRES, _CENTRES_PER_CLASS * classes))
     centres = _points(rows[_spread_over_classes(labels)[:count]], mean, weighting)
-    exact, sizes = centres.astype(np.float64), np.bincount(labels)
+    exact = centres.astype(np.float64)
+    sizes = np.bincount(labels)
     factor = np.linalg.cholesky(_kernel(exact, exact) + 1e-6 * np.eye(count))  # the jitter is for identical views
-    normal, target = _RIDGE * views * np.eye(count), np.zeros((count, classes))
+    normal = _RIDGE * views * np.eye(count)
+    target = np.zeros((count, classes))
     for part in (np.s_[start : start + _ROWS_AT_ONCE] for start in range(0, len(rows), _ROWS_AT_ONCE)):
         balance = np.sqrt(len(rows) / classes / sizes[labels[part]])[:, None]
         similarities = balance * _kernel(_points(rows[part], mean, weighting), exact)
@@ -70,12 +84,14 @@ def fit_fusion(
         normal += basis @ basis.T
         target += basis @ (balance * np.eye(classes)[labels[part]])
     weights = scipy.linalg.solve_triangular(factor.T, scipy.linalg.solve(normal, target, assume_a="pos"))
-    return Fusion(mean, weighting, centres, weights.astype(np.float32), _USUAL_GAINS)
+    return AnchoredHead(mean, weighting, centres, weights.astype(np.float32), _USUAL_GAINS)
 
 
-def balance_gains(fusion: Fusion, logits: np.ndarray, anchor_features: np.ndarray, labels: np.ndarray) -> Fusion:
+def balance_gains(
+    head: AnchoredHead, logits: np.ndarray, anchor_features: np.ndarray, labels: np.ndarray
+) -> AnchoredHead:
     """Takes the likeliest gains for held-out known videos, so that the trained head leads where only motion tells."""
-    parts = np.stack([logits, np.stack(list(map(fusion.regression, anchor_features)))], axis=-1)
+    parts = np.stack([logits, np.stack(list(map(head.regression, anchor_features)))], axis=-1)
 
     def cost(steps: np.ndarray) -> float:
         by_view = log_softmax(parts @ (steps * _USUAL_GAINS), axis=-1)[np.arange(len(labels)), :, labels]
@@ -83,7 +99,7 @@ def balance_gains(fusion: Fusion, logits: np.ndarray, anchor_features: np.ndarra
         return float(misfit + np.square(np.log(steps)).sum() / 2)  # a log-normal prior, for when the videos are few
 
     best = min(np.array(list(itertools.product(_GAIN_STEPS, repeat=2))), key=cost)
-    return fusion._replace(gains=(best * _USUAL_GAINS).astype(np.float32))
+    return head._replace(gains=(best * _USUAL_GAINS).astype(np.float32))
 
 
 def _spread_over_classes(labels: np.ndarray) -> np.ndarray:

@@ -26,7 +26,8 @@ def auroc_interval(
     known: np.ndarray, unknown: np.ndarray, known_groups: np.ndarray, unknown_groups: np.ndarray
 ) -> list[float]:
     """Returns the interval of the AUROC, from DeLong's placements: each video's share of pairs in the right order."""
-    known_places, unknown_places = 1 - _share_below(known, unknown), _share_below(unknown, known)
+    known_places = 1 - _share_below(known, unknown)
+    unknown_places = _share_below(unknown, known)
     known_count = independent_videos(known_places, known_groups)
     unknown_count = independent_videos(unknown_places, unknown_groups)
     auroc = float(unknown_places.mean())
@@ -79,7 +80,8 @@ def independent_videos(values: np.ndarray, groups: np.ndarray) -> float:
 
 
 def _share_interval(share: float, count: float, tail: float = _TAIL) -> list[float]:
-    hits, misses = share * count, (1 - share) * count
+    hits = share * count
+    misses = (1 - share) * count
     low = betaincinv(hits, misses + 1, tail) if hits > 0 else 0
     high = betaincinv(hits + 1, misses, 1 - tail) if misses > 0 else 1
     return [float(low), float(high)]

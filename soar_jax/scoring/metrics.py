@@ -10,14 +10,15 @@ _ROUNDING = 1e-12
 
 
 def detection_metrics(known_scores: ArrayLike, unknown_scores: ArrayLike) -> dict[str, float]:
-    """Four fractions, from scores that are higher for videos that look more unknown.
+    """Computes four fractions, from scores that are higher for videos that look more unknown.
 
     - `auroc`: the area under the ROC curve; ties count half.
     - `fpr95`: the share of known videos rejected at the first threshold that catches 95% of the unknown ones.
     - `tpr10`: the share of unknown videos caught at the last threshold that rejects at most 10% of the known ones.
     - `aupr`: the average precision.
     """
-    known, unknown = _checked(known_scores, "known_scores"), _checked(unknown_scores, "unknown_scores")
+    known = _checked(known_scores, "known_scores")
+    unknown = _checked(unknown_scores, "unknown_scores")
     fpr, tpr = roc_curve(known, unknown)
     return {
         "auroc": float(np.clip(np.trapezoid(tpr, fpr), 0, 1)),
@@ -41,23 +42,25 @@ def aupr_at_ratio(known: np.ndarray, unknown: np.ndarray, known_per_unknown: flo
 
 
 def oscr(known: np.ndarray, right: np.ndarray, unknown: np.ndarray) -> float:
-    """The area under the share of known videos accepted and named rightly, over that of unknown ones accepted."""
+    """Computes the area under the share of known videos accepted and named rightly, over that of unknown accepted."""
     return float(right.mean() * detection_metrics(known[right], unknown)["auroc"]) if right.any() else 0.0
 
 
 def calibration_error(confidence: np.ndarray, right: np.ndarray, bins: int = 15) -> float:
-    """The expected gap between confidence and accuracy, over equally wide bins."""
+    """Computes the expected gap between confidence and accuracy, over equally wide bins."""
     places = np.clip(np.ceil(confidence * bins).astype(int) - 1, 0, bins - 1)
     return float(np.abs(np.bincount(places, confidence - right)).sum() / len(right))
 
 
 def symmetric_kl(known: np.ndarray, unknown: np.ndarray, bins: int = 50) -> float:
-    """KL(p, q) + KL(q, p) in nats, of histograms over the scores' joint range. Half a video is added to each bin."""
-    low, high = min(known.min(), unknown.min()), max(known.max(), unknown.max())
+    """Computes KL(p, q) + KL(q, p) in nats, of histograms over the joint range, with half a video added to each bin."""
+    low = min(known.min(), unknown.min())
+    high = max(known.max(), unknown.max())
     if low == high:
         return 0.0
     p, q = (np.histogram((scores - low) / (high - low), bins, (0, 1))[0] + 0.5 for scores in (known, unknown))
-    p, q = p / p.sum(), q / q.sum()
+    p = p / p.sum()
+    q = q / q.sum()
     return float(((p - q) * np.log(p / q)).sum())
 
 

@@ -8,6 +8,8 @@ _DRAWS = 10
 
 
 class OpenF1(NamedTuple):
+    """Open macro F1 over the levels of openness."""
+
     mean: float  # weighted by openness
     spread: float  # the draws' standard deviation, weighted alike
     openness: np.ndarray  # with 1, 2, ... and at last all unknown classes
@@ -15,7 +17,7 @@ class OpenF1(NamedTuple):
 
 
 def training_thresholds(scores: np.ndarray) -> dict[str, float]:
-    """The released code's threshold and the paper's. A video is rejected if its score is strictly above."""
+    """Returns the released code's threshold and the paper's. A video is rejected if its score is strictly above."""
     ranked = np.sort(scores)[::-1]
     return {"train_95": float(ranked[int(0.05 * len(ranked))]), "train_max": float(ranked[0])}
 
@@ -23,7 +25,7 @@ def training_thresholds(scores: np.ndarray) -> dict[str, float]:
 def open_macro_f1(
     labels: np.ndarray, answers: np.ndarray, unknown_labels: np.ndarray, unknown_answers: np.ndarray, classes: int
 ) -> OpenF1:
-    """Answers are class numbers, or `classes` for "unknown". Unknown classes are drawn 10 times, seeded."""
+    """Computes it over 10 seeded draws of the unknown classes. Answers are class numbers, or `classes` for unknown."""
     kinds = np.unique(unknown_labels, return_inverse=True)[1]
     count = int(kinds.max()) + 1
     answered = np.bincount(kinds * (classes + 1) + unknown_answers, minlength=count * (classes + 1)).reshape(count, -1)

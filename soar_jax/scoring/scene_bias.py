@@ -39,7 +39,7 @@ def place(scenes: np.ndarray, labels: np.ndarray, training_scenes: np.ndarray) -
 
 
 def scene_bias(known: np.ndarray, unknown: np.ndarray, known_at: Placement, unknown_at: Placement) -> dict[str, Any]:
-    """The paper's two scenarios, and the AUROC where both hold at once."""
+    """Measures the paper's two scenarios, and the AUROC where both hold at once."""
 
     def auroc(known: np.ndarray, unknown: np.ndarray) -> float:
         return detection_metrics(known, unknown)["auroc"]
@@ -54,7 +54,7 @@ def scene_bias(known: np.ndarray, unknown: np.ndarray, known_at: Placement, unkn
 
 
 def cka(features: np.ndarray, scenes: np.ndarray) -> float | None:
-    """Linear centred kernel alignment, from 0 to 1. None if either side is constant."""
+    """Computes linear centred kernel alignment, from 0 to 1. Returns None if either side is constant."""
     seen = ~np.isnan(scenes[:, 0])
     if seen.sum() < 2:
         return None

@@ -1,23 +1,30 @@
-"""Fits the scores, which are higher for videos that look more unknown.
+"""The scores, which are higher for videos that look more unknown: where each applies, and what it fits.
 
-A score is a function that is given what it may fit on, and returns the function that scores videos, or None if it
-does not apply to the model. Ours return a rule with its fitted arguments, which a saved model can keep.
+A score is called with what it may fit on. It returns the function that scores videos, or None if it does not apply.
 """
 
 import dataclasses
+import functools
 from collections.abc import Callable, Mapping
-from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-import scipy.stats
 
 from soar_jax.runtime.errors import SoarError
 from soar_jax.scoring import rules
 from soar_jax.scoring.outputs import Outputs
 from soar_jax.scoring.rules import Scorer
 
+Fitted = dict[str, Any]  # a rule's keyword arguments: arrays, and values that JSON can hold
 _WEIBULL_TAIL = 20
+
+
+class HeadKind(NamedTuple):
+    """What is known of a classifier before it is trained."""
+
+    variables: frozenset[str]
+    evidence: str | None
+    dropout: float
 
 
 @dataclasses.dataclass(frozen=True)
@@ -31,6 +38,7 @@ class Reference:
     dropout: float
 
     def class_means(self, chosen: np.ndarray | None = None) -> dict[int, np.ndarray]:
+        """Returns each class's mean feature, over all training videos or over those that a mask has `chosen`."""
         chosen = np.ones(len(self.classes), bool) if chosen is None else chosen
         numbers = np.unique(self.classes[chosen]).tolist()
         return {c: self.train.features[chosen & (self.classes == c)].mean(0, dtype=np.float64) for c in numbers}
@@ -39,111 +47,108 @@ class Reference:
 ScoreMaker = Callable[[Reference], Scorer | None]
 
 
+@dataclasses.dataclass(frozen=True)
+class Score:
+    """A built-in score. Its rule and its fitted arguments stay apart, so that a stored model can keep the second."""
+
+    rule: Callable[..., np.ndarray]
+    fit: Callable[[Reference], Fitted] = lambda _: {}
+    applies: Callable[[HeadKind], bool] = lambda _: True
+
+    def __call__(self, reference: Reference) -> Scorer | None:
+        """Fits the score, if it applies."""
+        kind = HeadKind(frozenset(reference.head), reference.evidence, reference.dropout)
+        return functools.partial(self.rule, **self.fit(reference)) if self.applies(kind) else None
+
+
 def fit_score(makers: Mapping[str, ScoreMaker], name: str, reference: Reference) -> Scorer:
+    """Fits the score of that name, which must apply."""
     if (scorer := makers[name](reference)) is None:
         raise SoarError(f"The score {name} does not apply to this method's head. Set another config.calibration.score.")
     return scorer
 
 
-def uncertainty(reference: Reference) -> Scorer | None:
-    return partial(rules.uncertainty, evidence=reference.evidence) if reference.evidence else None
+def _fit_evidence(reference: Reference) -> Fitted:
+    return {"evidence": reference.evidence}
 
 
-def max_probability(reference: Reference) -> Scorer:
-    return partial(rules.max_probability, evidence=reference.evidence)
+def _fit_knn(reference: Reference) -> Fitted:
+    mean_class_size = len(reference.classes) // len(np.unique(reference.classes))
+    return {"bank": reference.train.features, "k": min(50, mean_class_size)}
 
 
-def max_logit(_: Reference) -> Scorer:
-    return partial(rules.max_logit)
-
-
-def energy(_: Reference) -> Scorer:
-    return partial(rules.energy)
-
-
-def knn(reference: Reference) -> Scorer:
-    """The squared distance to the 50th nearest normalised training feature (Sun et al., 2022)."""
-    k = min(50, len(reference.classes) // len(np.unique(reference.classes)))  # at most the size of a mean class
-    return partial(rules.knn, bank=reference.train.features, k=k)
-
-
-def mahalanobis(reference: Reference) -> Scorer:
-    """The squared distance to the nearest class mean, under one shared covariance (Lee et al., 2018)."""
+def _fit_mahalanobis(reference: Reference) -> Fitted:
     means = reference.class_means()
     spread = reference.train.features - np.stack([means[c] for c in reference.classes.tolist()])
     variances, directions = np.linalg.eigh(spread.T @ spread / len(spread))
     kept = variances > 1e-10 * variances.max()  # a pseudo-inverse: there may be fewer videos than features
+    whitening = directions[:, kept] / np.sqrt(variances[kept])
     centres = np.stack(list(means.values()))
-    origin, whitening = centres.mean(0), directions[:, kept] / np.sqrt(variances[kept])
-    return partial(rules.mahalanobis, origin=origin, whitening=whitening, centres=(centres - origin) @ whitening)
+    origin = centres.mean(0)
+    return {"origin": origin, "whitening": whitening, "centres": (centres - origin) @ whitening}
 
 
-def vim(reference: Reference) -> Scorer | None:
-    """The scaled distance from the training features' main subspace, plus the energy (Wang et al., 2022)."""
-    if not {"kernel", "bias"} <= set(reference.head):
-        return None
+def _fit_vim(reference: Reference) -> Fitted:
     origin = -np.linalg.pinv(reference.head["kernel"].T.astype(np.float64)) @ reference.head["bias"]
     train = reference.train.features - origin
-    subspace = np.linalg.eigh(train.T @ train)[1][:, ::-1][:, : min(256, min(train.shape) // 2)].copy()
+    strongest_first = np.linalg.eigh(train.T @ train).eigenvectors[:, ::-1]
+    dimensions = min(256, min(train.shape) // 2)
+    subspace = strongest_first[:, :dimensions].copy()
     residual = max(rules.residual(reference.train, origin, subspace).mean(), 1e-12)
     gain = float(reference.train.mean_logits.max(1).mean() / residual)
-    return partial(rules.vim, origin=origin, subspace=subspace, gain=gain)
+    return {"origin": origin, "subspace": subspace, "gain": gain}
 
 
-def scale(reference: Reference) -> Scorer | None:
-    """The energy after scaling the features by how little their top 15% hold of their sum (Xu et al., 2024)."""
-    if not {"kernel", "bias"} <= set(head := reference.head):
-        return None
-    return partial(rules.scale, kernel=head["kernel"], bias=head["bias"])
+def _fit_linear(reference: Reference) -> Fitted:
+    return {"kernel": reference.head["kernel"], "bias": reference.head["bias"]}
 
 
-def openmax(reference: Reference) -> Scorer | None:
-    """The probability of an extra class that gets a share of the top logit (Bendale and Boult, 2016), as in DEAR."""
-    if reference.evidence is not None:
-        return None
+def _fit_openmax(reference: Reference) -> Fitted:
     train = reference.train
-    right, classes = train.mean_logits.argmax(1) == reference.classes, train.logits.shape[-1]
-    # A class that was never recognised in training gives all of its logit away.
-    means, tails = np.zeros((classes, train.features.shape[1])), np.tile([-1.0, -10.0, 1.0], (classes, 1))
+    right = train.mean_logits.argmax(1) == reference.classes
+    classes = train.logits.shape[-1]
+    means = np.zeros((classes, train.features.shape[1]))
+    tails = np.tile([-1.0, -10.0, 1.0], (classes, 1))  # a class that was never recognised gives all of its logit away
     for c, mean in reference.class_means(right).items():
         means[c] = mean
         tails[c] = _weibull(rules.openmax_distances(train.features[right & (reference.classes == c)], mean[None]))
-    return partial(rules.openmax, means=means, tails=tails)
+    return {"means": means, "tails": tails}
 
 
-def mc_dropout(reference: Reference) -> Scorer | None:
-    """BALD over 10 passes of the head with its dropout on (Gal and Ghahramani, 2016)."""
-    if reference.evidence is not None or set(head := reference.head) != {"kernel", "bias"} or not reference.dropout:
-        return None
-    return partial(rules.mc_dropout, kernel=head["kernel"], bias=head["bias"], keep=1 - reference.dropout)
+def _fit_dropout(reference: Reference) -> Fitted:
+    return _fit_linear(reference) | {"keep": 1 - reference.dropout}
 
 
-def bnn_svi(reference: Reference) -> Scorer | None:
-    """BALD over 10 passes of a Bayesian head. As in DEAR, a pass averages one draw with the posterior mean."""
-    head: dict[str, Any] = reference.head
-    return partial(rules.bnn_svi, **head) if "kernel_rho" in head else None
+def _has_kernel(head: HeadKind) -> bool:
+    return {"kernel", "bias"} <= head.variables
 
 
-SCORES: dict[str, ScoreMaker] = {
-    score.__name__: score
+def _has_dropout(head: HeadKind) -> bool:
+    return head.evidence is None and head.variables == {"kernel", "bias"} and head.dropout > 0
+
+
+SCORES: dict[str, Score] = {
+    score.rule.__name__: score
     for score in (
-        uncertainty,
-        max_probability,
-        max_logit,
-        energy,
-        knn,
-        mahalanobis,
-        vim,
-        scale,
-        openmax,
-        mc_dropout,
-        bnn_svi,
+        Score(rules.uncertainty, _fit_evidence, applies=lambda head: head.evidence is not None),
+        Score(rules.max_probability, _fit_evidence),
+        Score(rules.max_logit),
+        Score(rules.energy),
+        Score(rules.knn, _fit_knn),
+        Score(rules.mahalanobis, _fit_mahalanobis),
+        Score(rules.vim, _fit_vim, applies=_has_kernel),
+        Score(rules.scale, _fit_linear, applies=_has_kernel),
+        Score(rules.openmax, _fit_openmax, applies=lambda head: head.evidence is None),
+        Score(rules.mc_dropout, _fit_dropout, applies=_has_dropout),
+        Score(rules.bnn_svi, lambda reference: reference.head, applies=lambda head: "kernel_rho" in head.variables),
     )
 }
 
 
 def _weibull(distances: np.ndarray) -> tuple[float, float, float]:
     """The distribution of the largest distances, which are first shifted to start at 1, as libMR does."""
+    import scipy.stats  # slow to import, and `predict` fits nothing
+
     tail = np.sort(distances)[-_WEIBULL_TAIL:]
     if np.ptp(tail) < 1e-6:
         return tail[-1] - 1, 1e-6, 1e-9  # a step just above them

@@ -11,6 +11,8 @@ from soar_jax.scoring.rules import Scorer
 
 
 class Calibration(NamedTuple):
+    """A threshold, and how it was set."""
+
     score: str
     threshold: float
     window_threshold: float  # for a single clip of a long video, whose score varies more than a mean over clips
@@ -20,10 +22,11 @@ class Calibration(NamedTuple):
 
     @property
     def independent(self) -> bool:
-        """Whether the test videos had no part in it."""
+        """Tells whether the test videos had no part in it."""
         return self.source != "test"
 
     def describe(self) -> str:
+        """Says what the threshold is, and what to expect of it."""
         kind = {"held_out": "held-out", "calibration": "calibration", "test": "test"}[self.source]
         text = (
             f"A video is unknown if its score, {self.score}, is above {self.threshold:.4g}. That is set on "
@@ -36,7 +39,7 @@ class Calibration(NamedTuple):
 
 
 def conformal_threshold(scores: np.ndarray, rejection: float) -> float:
-    """A new video like those behind `scores` lies above it with a chance of at most `rejection`.
+    """Returns the value that a new video like those behind `scores` exceeds with a chance of at most `rejection`.
 
     With too few scores for that promise, it is the largest.
     """
@@ -45,13 +48,14 @@ def conformal_threshold(scores: np.ndarray, rejection: float) -> float:
 
 
 def calibrate(videos: Outputs, source: str, score: str, scorer: Scorer, rejection: float, crops: int) -> Calibration:
+    """Sets the thresholds for whole videos and for single windows on some known videos."""
     whole, windows = (np.asarray(scorer(each), np.float64) for each in (videos, videos.windows(crops)))
     thresholds = (conformal_threshold(scores, rejection) for scores in (whole, windows))
     return Calibration(score, next(thresholds), next(thresholds), rejection, len(whole), source)
 
 
 def by_class(rejected: np.ndarray, answers: np.ndarray, truths: np.ndarray, classes: list[str]) -> dict[str, Any]:
-    """For each class with test videos: their number, the share named rightly, and the share called unknown."""
+    """Counts each class's test videos, the share named rightly, and the share called unknown."""
     return {
         classes[number]: {
             "videos": int((ours := truths == number).sum()),

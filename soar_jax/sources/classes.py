@@ -15,12 +15,12 @@ _FILLERS = str.maketrans("", "", " _-()'")
 
 
 def class_key(name: str) -> str:
-    """The same for the spellings that data sets use for one class: `Jump rope`, `jump_rope`, `JumpRope`."""
+    """Reduces the spellings that data sets use for one class to one: `Jump rope`, `jump_rope`, `JumpRope`."""
     return unicodedata.normalize("NFC", name).casefold().rstrip(". ").translate(_FILLERS)
 
 
 def class_names(videos: Sequence[Video]) -> list[str]:
-    """The classes of a training set, sorted."""
+    """Returns the classes of a training set, sorted."""
     classes = sorted({str(video.label) for video in videos})
     if len(classes) < 2:
         raise SoarError(f"config.data.train has only the class {classes[0]!r}. It needs two or more.")
@@ -40,7 +40,7 @@ def twin_classes(classes: Collection[str]) -> list[str]:
 
 
 def class_numbers(labels: Sequence[str | None], classes: Sequence[str], role: str = "test") -> list[int]:
-    """Each label's place among the training classes, found by name."""
+    """Finds each label's place among the training classes, by name."""
     keys = collections.Counter(map(class_key, classes))
     numbers = {class_key(name): number for number, name in enumerate(classes) if keys[class_key(name)] == 1}
     exact = {name: number for number, name in enumerate(classes)}

@@ -10,19 +10,26 @@ from typing import Any
 import numpy as np
 from etils import epath
 
-from soar_jax.data.video_sets import short_digest
-from soar_jax.runtime.errors import SoarError
+from soar_jax.runtime.errors import SoarError, UnreadableVideoError
 from soar_jax.runtime.parallel import map_videos
-from soar_jax.runtime.storage import Arrays, cache_dir, check_format, fingerprint, load_arrays, save_arrays
-from soar_jax.sources.shards import load_readers, read_example, record_positions
-from soar_jax.video.media import Origin, Record, UnreadableVideoError, Video
+from soar_jax.runtime.storage import (
+    Arrays,
+    cache_dir,
+    check_format,
+    fingerprint,
+    load_arrays,
+    save_arrays,
+    short_digest,
+)
+from soar_jax.sources.shards import Record, Unpacked, load_readers, read_example, record_positions
+from soar_jax.video.media import Origin, Video
 
 PACK_FORMAT = 2
 MANIFEST = "videos.jsonl"  # beside the shards: a line about the pack, then one for each video
 
 
 def dataset_folder(name: str) -> epath.Path:
-    """`name` is a path if it starts like one or exists, and otherwise a name in TFDS's data folder."""
+    """Finds a data set's folder: `name` itself if it starts like a path or exists, or else in TFDS's data folder."""
     if "://" in name:
         return epath.Path(name)
     path = epath.Path(name).expanduser()
@@ -32,6 +39,7 @@ def dataset_folder(name: str) -> epath.Path:
 
 
 def read_dataset(name: str, split: str | None, training: bool, workers: int = 0) -> list[Video]:
+    """Lists the videos of one split of a prepared data set."""
     folders = _newest_versions(dataset_folder(name))
     if not folders:
         raise SoarError(
@@ -63,21 +71,25 @@ def read_dataset(name: str, split: str | None, training: bool, workers: int = 0)
         raise SoarError(f"The data set in {folder} is damaged ({error}). Copy or make it again.") from error
 
 
-def manifest_row(video: Video, shard: int) -> dict[str, Any]:
-    """The inverse of `_from_row`."""
+def manifest_row(video: Video, media: Record | Unpacked, shard: int) -> dict[str, Any]:
+    """Describes a video, and what packing made of it, for the manifest."""
     row: dict[str, Any] = {"id": video.id, "label": video.label, "group": video.group, "scene": video.scene}
-    if video.record is None:
-        return row | {"fault": video.fault}
-    position, digest, (origin, start, end) = video.record
-    return row | {"record": [shard, position, digest], "origin": [origin, start, end if end < math.inf else None]}
+    if isinstance(media, Unpacked):
+        return row | {"fault": media.reason}
+    digest, start, end = media.source
+    origin = [digest, start, end if end < math.inf else None]
+    return row | {"record": [shard, media.position, media.content_digest], "origin": origin}
 
 
 def _from_row(row: dict[str, Any], shards: list[str]) -> Video:
-    video = Video(row["id"], "", row["label"], row["group"], scene=row["scene"], fault=row.get("fault"))
-    if video.fault:
-        return video
-    (shard, position, digest), (origin, start, end) = row["record"], row["origin"]
-    return video._replace(uri=shards[shard], record=Record(position, digest, Origin(origin, start, end or math.inf)))
+    media: Record | Unpacked
+    if "fault" in row:
+        media = Unpacked(row["id"], row["fault"])
+    else:
+        shard, position, digest = row["record"]
+        source, start, end = row["origin"]
+        media = Record(row["id"], shards[shard], position, digest, Origin(source, start, end or math.inf))
+    return Video(row["id"], media, row["label"], row["group"], row["scene"])
 
 
 def _read_pack(folder: epath.Path, shards: list[str]) -> list[Video]:
@@ -110,12 +122,11 @@ def _read_stock(folder: epath.Path, split: str, shards: list[str], workers: int)
     rows = saved["rows"].tolist()
     names_file = folder / "label.labels.txt"
     names = dict(enumerate(names_file.read_text().splitlines(), 1)) if names_file.exists() else {}
-    return [
-        Video(f"{split}/{number}", shards[shard], names.get(label, str(label - 1) if label else None))._replace(
-            record=Record(position, digest, Origin(digest))
-        )
-        for number, (shard, position, label, digest) in enumerate(rows)
-    ]
+    videos = []
+    for number, (shard, position, label, digest) in enumerate(rows):
+        record = Record(f"{split}/{number}", shards[shard], position, digest, Origin(digest))
+        videos.append(Video(record.id, record, names.get(label, str(label - 1) if label else None)))
+    return videos
 
 
 def _newest_versions(path: epath.Path) -> list[epath.Path]:

@@ -14,6 +14,7 @@ from tqdm import tqdm
 
 from soar_jax.runtime.storage import cache_dir, file_digest, fingerprint
 from soar_jax.sources import demo_atypical
+from soar_jax.video.files import File
 from soar_jax.video.media import Video
 from soar_jax.video.transcoding import write_mp4
 
@@ -46,10 +47,10 @@ _ACTORS = 4
 
 
 def read_demo(split: str) -> list[Video]:
-    """The videos of one split, written to the cache first if they are not there."""
+    """Lists the videos of one split, and first writes them to the cache if they are not there."""
     folder = cache_dir("demo") / fingerprint(file_digest(__file__), file_digest(demo_atypical.__file__))[:12] / split
     videos = [
-        Video(name := f"{action}/{scene}_{number:04d}.mp4", str(folder / name), action, scene=scene)
+        Video(name := f"{action}/{scene}_{number:04d}.mp4", File(str(folder / name)), action, scene=scene)
         for number, (action, scene) in enumerate(_cast(split))
     ]
     folder.parent.mkdir(exist_ok=True)
@@ -60,20 +61,22 @@ def read_demo(split: str) -> list[Video]:
 
 
 def render(action: str, scene: str, rng: np.random.Generator) -> np.ndarray:
-    """uint8 [FRAMES, SIZE, SIZE, 3]. The actors' looks are drawn without regard to the action."""
+    """Draws a video, uint8 [FRAMES, SIZE, SIZE, 3]. The actors' looks do not depend on the action."""
     if action in demo_atypical.FAMILIES:
         return (255 * demo_atypical.render_atypical(action, _scene(scene, rng), FRAMES, rng)).round().astype(np.uint8)
     frames = np.repeat(_scene(scene, rng)[None], FRAMES, axis=0)
     pixels = np.arange(SIZE, dtype=np.float32)
     for actor in range(_ACTORS):
         colour = np.array(colorsys.hsv_to_rgb(rng.random(), rng.uniform(0, 0.5), rng.uniform(0.9, 1)), np.float32)
-        radius, arms = rng.uniform(7, 9), int(rng.integers(2, 4))
+        radius = rng.uniform(7, 9)
+        arms = int(rng.integers(2, 4))
         start = (np.array(divmod(actor, 2)) + rng.uniform(0.3, 0.7, 2)) * SIZE / 2
         shift, angle, scale = _motion(action, rng)
         # The stage wraps around, so that no position gives an action away.
         centre = (start + shift).astype(np.float32)
         dy, dx = ((pixels - centre[:, axis, None] + SIZE / 2) % SIZE - SIZE / 2 for axis in (0, 1))
-        dy, dx = dy[:, :, None], dx[:, None, :]
+        dy = dy[:, :, None]
+        dx = dx[:, None, :]
         angle, scale = (values.astype(np.float32)[:, None, None] for values in (angle, scale))
         outline = radius * scale * (0.8 + 0.35 * np.cos(arms * (np.arctan2(dy, dx) - angle)))
         frames += np.clip(outline - np.hypot(dy, dx), 0, 1)[..., None] * (colour - frames)
@@ -108,8 +111,11 @@ def _scene(name: str, rng: np.random.Generator) -> np.ndarray:
 def _motion(action: str, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Per frame: the shift in rows and columns, the angle, and the scale."""
     time = np.arange(FRAMES) * rng.uniform(0.8, 1.2)
-    phase, sense = rng.uniform(0, 2 * np.pi), rng.choice([-1, 1])
-    shift, angle, scale = np.zeros((FRAMES, 2)), np.full(FRAMES, rng.uniform(0, 2 * np.pi)), np.ones(FRAMES)
+    phase = rng.uniform(0, 2 * np.pi)
+    sense = rng.choice([-1, 1])
+    shift = np.zeros((FRAMES, 2))
+    angle = np.full(FRAMES, rng.uniform(0, 2 * np.pi))
+    scale = np.ones(FRAMES)
     headings = {"rise": (-1, 0), "fall": (1, 0), "slide_left": (0, -1), "slide_right": (0, 1)}
     if action in headings:
         shift += 2.0 * np.outer(time, headings[action])

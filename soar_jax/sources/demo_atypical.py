@@ -7,7 +7,7 @@ FAMILIES = ("sci-fi", "animation", "unintentional", "abnormal")
 
 
 def render_atypical(family: str, scene: np.ndarray, frames: int, rng: np.random.Generator) -> np.ndarray:
-    """RGB from 0 to 1, [frames, S, S, 3], given a scene [S, S, 3]."""
+    """Draws a video as RGB from 0 to 1, [frames, S, S, 3], given a scene [S, S, 3]."""
     side = len(scene)
     time, y, x = np.ogrid[:frames, :side, :side]
     if family == "sci-fi":  # rings of light that race outward in the dark
@@ -18,7 +18,8 @@ def render_atypical(family: str, scene: np.ndarray, frames: int, rng: np.random.
         field = ndimage.gaussian_filter(rng.standard_normal((frames, side, side)), (2, 6, 6), mode="wrap")
         return rng.random((4, 3))[np.digitize(field / field.std(), [-0.7, 0, 0.7])]
     if family == "unintentional":  # bright things that sail along, until one moment sends them tumbling
-        picture, mishap = np.repeat(scene[None], frames, axis=0), rng.integers(3, frames - 3)
+        picture = np.repeat(scene[None], frames, axis=0)
+        mishap = rng.integers(3, frames - 3)
         for _ in range(rng.integers(2, 5)):
             steps = np.where(time[:, 0] < mishap, rng.normal(0, 1.5, 2), rng.normal(0, 5, (frames, 2)))
             row, column = ((rng.uniform(0, side, 2) + steps.cumsum(0)) % side).T[..., None, None]

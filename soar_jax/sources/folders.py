@@ -7,6 +7,7 @@ from pathlib import Path
 
 from soar_jax.runtime.errors import SoarError, some_of
 from soar_jax.runtime.locking import LOCK_FILES
+from soar_jax.video.files import File
 from soar_jax.video.images import is_frame
 from soar_jax.video.media import Video
 
@@ -43,7 +44,7 @@ def read_folder(root: Path, passed_over: PassedOver) -> list[Video]:
     videos = []
     for name in walk(root, passed_over):
         label, slash, _ = name.partition("/")
-        videos.append(Video(name or root.name, str(root / name), label if slash else None))
+        videos.append(Video(name or root.name, File(str(root / name)), label if slash else None))
     if not videos:
         raise SoarError(
             f"There are no videos in {root}. A video is a folder of numbered images, or a file whose name ends in "
@@ -69,7 +70,8 @@ def _walk(folder: str, prefix: str, ancestors: tuple[str, ...], passed_over: Pas
     real = os.path.realpath(folder)
     if real in ancestors:  # a link that leads back up
         return
-    has_videos, others = False, []
+    has_videos = False
+    others = []
     for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
         if entry.name in LOCK_FILES:  # ours, as `soar clips` leaves it
             continue

@@ -14,10 +14,13 @@ from soar_jax.runtime.terminal import warn
 from soar_jax.sources.classes import class_key
 from soar_jax.sources.folders import PassedOver, read_folder, walk
 from soar_jax.sources.text import find_header, read_lines, read_text, table_rows
+from soar_jax.video.files import File
 from soar_jax.video.media import Video
 
 
 class Layout(NamedTuple):
+    """How to read one public data set, and where to get it."""
+
     read: Callable[[Path, str], list[Video]]  # raises FileNotFoundError if the data set is not there
     splits: tuple[str, ...]  # the first two are the defaults for training and for testing
     instructions: str  # with {root} for the data set's folder
@@ -32,12 +35,13 @@ def _read_ucf101(root: Path, split: str) -> list[Video]:
         if not match:
             raise SoarError(f"{listing}, line {number}: expected CLASS/v_CLASS_gNN_cNN.avi, found {line!r}.")
         label, name, group = match.group(1, 2, 3)
-        videos.append(Video(f"{label}/{name}", f"{folder}/{label}/{name}", label, f"{label}/{group}"))
+        videos.append(Video(f"{label}/{name}", File(f"{folder}/{label}/{name}"), label, f"{label}/{group}"))
     return videos
 
 
 def _read_hmdb51(root: Path, split: str) -> list[Video]:
-    suffix, wanted = f"_test_split{split[-1]}.txt", {"train": "1", "test": "2"}[split[:-1]]
+    suffix = f"_test_split{split[-1]}.txt"
+    wanted = {"train": "1", "test": "2"}[split[:-1]]
     folder = _videos_folder(root, "hmdb51_org")
     videos = []
     for listing in sorted(_find(root, "testTrainMulti_7030_splits").glob(f"[!.]*{suffix}")):
@@ -48,7 +52,7 @@ def _read_hmdb51(root: Path, split: str) -> list[Video]:
                 raise SoarError(f"{listing}, line {number}: expected a file name and 0, 1 or 2, found {line!r}.")
             if match[2] == wanted:
                 recording = match[1].rpartition(f"_{label}_")[0] or None
-                videos.append(Video(f"{label}/{match[1]}", f"{folder}/{label}/{match[1]}", label, recording))
+                videos.append(Video(f"{label}/{match[1]}", File(f"{folder}/{label}/{match[1]}"), label, recording))
     return videos
 
 
@@ -59,7 +63,7 @@ def _read_mit(root: Path, split: str) -> list[Video]:
         row = next(csv.reader([line]))
         if len(row) < 2:
             raise SoarError(f"{listing}, line {number}: expected a path, a comma and a class, found {line!r}.")
-        videos.append(Video(row[0], f"{listing.parent}/{split}/{row[0]}", row[1]))
+        videos.append(Video(row[0], File(f"{listing.parent}/{split}/{row[0]}"), row[1]))
     return videos
 
 
@@ -75,7 +79,8 @@ def _read_mimetics(root: Path, _split: str) -> list[Video]:
 
 def _youtube_clips(listing: Path, *folders: Path) -> list[Video]:
     """Finds clips by name, since mirrors arrange and spell class folders differently. Later folders take precedence."""
-    text, needed = read_text(listing), ("label", "youtube_id", "time_start", "time_end")
+    text = read_text(listing)
+    needed = ("label", "youtube_id", "time_start", "time_end")
     header = find_header(text, ["youtube_id"])
     if header is None or not set(needed) <= set(header[2]):
         raise SoarError(f"{listing} must have the columns {', '.join(needed)}.")
@@ -92,19 +97,20 @@ def _youtube_clips(listing: Path, *folders: Path) -> list[Video]:
             raise SoarError(f"{listing}, line {line}: the times must be whole seconds, not {start!r} and {end!r}.")
         clip = f"{youtube_id}_{int(start):06d}_{int(end):06d}"
         uri = files.get(clip) or (uses[youtube_id] == 1 and files.get(youtube_id)) or f"{folders[0]}/{clip}.mp4"
-        videos.append(Video(clip, uri, label, youtube_id))
+        videos.append(Video(clip, File(uri), label, youtube_id))
     return videos
 
 
 def _read_diving48(root: Path, split: str) -> list[Video]:
-    listing, vocabulary = _find(root, f"Diving48_V2_{split}.json"), _find(root, "Diving48_vocab.json")
+    listing = _find(root, f"Diving48_V2_{split}.json")
+    vocabulary = _find(root, "Diving48_vocab.json")
     folder = _videos_folder(root, "rgb")
     try:
         names = dict(enumerate("+".join(parts) for parts in _read_json(vocabulary)))
         clips = [(entry["vid_name"], names[entry["label"]]) for entry in _read_json(listing)]
     except (KeyError, TypeError) as error:
         raise SoarError(f"{listing} does not fit {vocabulary}, at {error}. Download both again.") from error
-    return [Video(name, f"{folder}/{name}.mp4", label, name.rpartition("_")[0] or None) for name, label in clips]
+    return [Video(name, File(f"{folder}/{name}.mp4"), label, name.rpartition("_")[0] or None) for name, label in clips]
 
 
 def _read_oops(root: Path, split: str) -> list[Video]:
@@ -115,12 +121,13 @@ def _read_oops(root: Path, split: str) -> list[Video]:
     if part != split:
         marks = _read_json(_find(root, "annotations/transition_times_fixed.json"))
         names = [name for name in names if name in marks and _shows_a_failure(marks[name])]
-    return [Video(name, f"{folder}/{name}.mp4") for name in names]
+    return [Video(name, File(f"{folder}/{name}.mp4")) for name in names]
 
 
 def _shows_a_failure(marks: dict[str, Any]) -> bool:
     """The rule by which the authors of Oops keep a video."""
-    moment, share = statistics.median(marks["t"]), statistics.median(marks["rel_t"])
+    moment = statistics.median(marks["t"])
+    share = statistics.median(marks["rel_t"])
     return moment >= 0 and 0.01 <= share <= 0.99 and 3.2 <= marks["len"] <= 30
 
 
@@ -133,7 +140,7 @@ def _read_atypical(root: Path, split: str) -> list[Video]:
         if folder is None:
             raise FileNotFoundError(parent / subset)
         found = read_folder(folder, passed_over := PassedOver())
-        videos += [Video(f"{subset}/{video.id}", video.uri, subset) for video in found]
+        videos += [Video(f"{subset}/{video.id}", video.media, subset) for video in found]
         for sentence in passed_over.describe():
             warn(f"{folder}: {sentence}")
     return videos

@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 from soar_jax.runtime.errors import SoarError, some_of
 from soar_jax.runtime.terminal import warn
 from soar_jax.sources import demo, noise
-from soar_jax.sources.classes import filter_classes
+from soar_jax.sources.classes import class_numbers, filter_classes
 from soar_jax.sources.datasets import dataset_folder, read_dataset
 from soar_jax.sources.folders import PassedOver, is_video_file, read_folder
 from soar_jax.sources.layouts import LAYOUTS
@@ -15,6 +15,7 @@ from soar_jax.sources.lists import read_list
 from soar_jax.sources.pasting import with_backdrops
 from soar_jax.sources.presets import PRESETS
 from soar_jax.sources.text import is_text, read_lines
+from soar_jax.video.files import File
 from soar_jax.video.media import Video
 
 Role = Literal["train", "test", "shifted", "unknown", "calibration", "outliers"]
@@ -56,12 +57,13 @@ def read_videos(text: str) -> list[Video]:
         return videos
     is_list = path.is_file() and not is_video_file(path.name) and is_text(path)
     is_spelt_source = not path.exists() and (_PREFIX.match(text) or "::" in text)
-    return read_source(text, "unknown") if is_list or is_spelt_source else [Video(text, text)]
+    return read_source(text, "unknown") if is_list or is_spelt_source else [Video(text, File(text))]
 
 
 def list_source(text: str, role: Role) -> Listing:
     """Lists a source's videos. The role picks the default split, and whether classes are needed."""
-    source, passed_over = _parse(text), PassedOver()
+    source = _parse(text)
+    passed_over = PassedOver()
     videos = _read(source, role in ("train", "outliers"), passed_over)
     for option in ("only", "without"):
         if option in source.options:
@@ -82,6 +84,13 @@ def list_source(text: str, role: Role) -> Listing:
     return Listing(videos, passed_over)
 
 
+def check_classes(listed: dict[str, Listing], classes: list[str]) -> None:
+    """Refuses known videos of a class that training does not have."""
+    for role in ("test", "shifted", "calibration"):
+        if role in listed:
+            class_numbers([video.label for video in listed[role].videos], classes, role)
+
+
 def named_sources(text: str, default: str = "unknown") -> dict[str, str]:
     """Splits `a=SOURCE,b=SOURCE`. A source without a name gets the `default`."""
     if not re.match(r"[\w-]+=", text) or _path(text).exists():
@@ -93,7 +102,7 @@ def named_sources(text: str, default: str = "unknown") -> dict[str, str]:
 
 
 def absolute(text: str) -> str:
-    """The same source, spelt so that it can be found from any working folder."""
+    """Respells a source so that it can be found from any working folder."""
     if not text:
         return text
     prefix, kind, _, place, options = _parse(text)
@@ -124,7 +133,8 @@ def _parse(text: str) -> _Source:
 
 
 def _read(source: _Source, training: bool, passed_over: PassedOver) -> list[Video]:
-    path, options = _path(source.place), source.options
+    path = _path(source.place)
+    options = source.options
     if not source.kind and path.is_file() and not is_video_file(path.name):
         names = [line for _, line in read_lines(_path(options["names"]))] if "names" in options else None
         return read_list(path, _path(options["root"]) if "root" in options else None, names)
@@ -152,7 +162,7 @@ def _read(source: _Source, training: bool, passed_over: PassedOver) -> list[Vide
             f"{path} does not exist. A source is a folder, a list file, tfds:NAME, or NAME:FOLDER for one of "
             f"{', '.join(LAYOUTS)}."
         )
-    return read_folder(path, passed_over) if path.is_dir() else [Video(path.name, str(path))]
+    return read_folder(path, passed_over) if path.is_dir() else [Video(path.name, File(str(path)))]
 
 
 def _check_numbering(text: str, labels: set[str]) -> None:

@@ -9,10 +9,12 @@ import sys
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from soar_jax.runtime.errors import SoarError
 from soar_jax.sources.folders import is_video_file
 from soar_jax.sources.text import find_header, numbered_lines, read_text, table_rows
+from soar_jax.video.files import File
 from soar_jax.video.media import Video
 
 _COLUMNS = {
@@ -28,8 +30,19 @@ _AMBIGUOUS = re.compile(r"[1-9]\d{0,2},\d{3}")
 _ROOTS_TRIED_ON = 200  # rows
 
 
+class _Entry(NamedTuple):
+    """A row as it is written, before its file is found and its class named."""
+
+    id: str
+    file: str
+    label: str | None
+    group: str | None = None
+    start: float = 0.0
+    end: float = math.inf
+
+
 def read_list(path: Path, root: Path | None, names: Sequence[str] | None) -> list[Video]:
-    """Relative paths start at `root`, or by default beside the list. `names` gives the classes of numbered labels."""
+    """Reads a table or a list. Relative paths start at `root`, or beside it. `names` names any numbered labels."""
     text = read_text(path)
     if header := find_header(text, _COLUMNS["path"]):
         videos = _distinct(path, _table_entries(path, text, header))
@@ -45,13 +58,17 @@ def read_list(path: Path, root: Path | None, names: Sequence[str] | None) -> lis
     spellings = functools.cache(_spellings)
     folder = root or _find_root(path, videos[:: len(videos) // _ROOTS_TRIED_ON + 1], spellings)
     prefix = f"{folder}/"
-    for number, video in enumerate(videos):
-        uri = _as_on_disk(video.uri if video.uri.startswith("/") else prefix + video.uri, spellings)
-        videos[number] = Video(video.id, uri, renamed.get(video.label, video.label), *video[3:])
-    return videos
+    found = []
+    while videos:  # each entry goes as its record comes, or millions of rows would be held twice
+        entry = videos.pop()
+        file = _as_on_disk(entry.file if entry.file.startswith("/") else prefix + entry.file, spellings)
+        found.append(
+            Video(entry.id, File(file, entry.start, entry.end), renamed.get(entry.label, entry.label), entry.group)
+        )
+    return found[::-1]
 
 
-def _table_entries(path: Path, text: str, header: tuple[int, str, list[str]]) -> Iterator[tuple[int, Video]]:
+def _table_entries(path: Path, text: str, header: tuple[int, str, list[str]]) -> Iterator[tuple[int, _Entry]]:
     line, separator, names = header
     columns = {}
     for field, spellings in _COLUMNS.items():
@@ -77,7 +94,7 @@ def _table_entries(path: Path, text: str, header: tuple[int, str, list[str]]) ->
         except ValueError as error:
             raise SoarError(f"{path}, line {number}: {error}") from None
         file = _portable(file)
-        yield number, Video(file + suffix, file, sys.intern(label) or None, group or None, first, last)
+        yield number, _Entry(file + suffix, file, sys.intern(label) or None, group or None, first, last)
 
 
 def _refuse_swallowed_rows(path: Path, number: int, cells: list[str], separator: str, path_column: int) -> None:
@@ -93,7 +110,8 @@ def _stretch(start: str, end: str) -> tuple[float, float, str]:
     """The times in seconds, and what they add to the video's id."""
     if not (start or end):
         return 0.0, math.inf, ""
-    first, last = _seconds(start) if start else 0.0, _seconds(end) if end else math.inf
+    first = _seconds(start) if start else 0.0
+    last = _seconds(end) if end else math.inf
     if first >= last:
         raise ValueError(f"the end, {end}, must come after the start, {start or 0}.")
     return first, last, f"@{first:.10g}-{last:.10g}"
@@ -111,14 +129,16 @@ def _seconds(text: str) -> float:
     return 3600 * int(match[1] or 0) + 60 * int(match[2] or 0) + float(match[3].replace(",", "."))
 
 
-def _mmaction_entries(path: Path, text: str) -> Iterator[tuple[int, Video]]:
+def _mmaction_entries(path: Path, text: str) -> Iterator[tuple[int, _Entry]]:
     """Lines of `FILE [LABEL]` or `FOLDER FRAMES LABEL`. Without a label, the class is the file's folder."""
     for number, line in numbered_lines(text):
         *front, last = line.rsplit(None, 1)
         if is_video_file(line.strip('"')):
-            file, label = line, None
+            file = line
+            label = None
         elif front and last.isdecimal() and is_video_file(front[0].strip('"')):
-            file, label = front[0], last
+            file = front[0]
+            label = last
         elif (frames := re.fullmatch(r"(.+?)\s+\d+\s+(\d+)", line)) and not is_video_file(frames[1]):
             file, label = frames.group(1, 2)
         else:
@@ -127,7 +147,7 @@ def _mmaction_entries(path: Path, text: str) -> Iterator[tuple[int, Video]]:
                 f"class number, but found {line[:200]!r}. For class names, use a CSV file with the header path,label."
             )
         file = _portable(file.strip('"'))
-        yield number, Video(file, file, sys.intern(_parent(file) if label is None else str(int(label))) or None)
+        yield number, _Entry(file, file, sys.intern(_parent(file) if label is None else str(int(label))) or None)
 
 
 def _as_on_disk(path: str, spellings: Callable[[str], dict[str, str]]) -> str:
@@ -153,8 +173,9 @@ def _portable(file: str) -> str:
     return file.replace("\\", "/").removeprefix("./").rstrip("/") or "/"
 
 
-def _distinct(path: Path, entries: Iterable[tuple[int, Video]]) -> list[Video]:
-    videos, lines = [], dict[str, int]()
+def _distinct(path: Path, entries: Iterable[tuple[int, _Entry]]) -> list[_Entry]:
+    videos = []
+    lines = dict[str, int]()
     for number, video in entries:
         if (earlier := lines.setdefault(video.id, number)) != number:
             raise SoarError(f"{path} lists {video.id} on line {earlier} and again on line {number}. Remove one.")
@@ -162,7 +183,7 @@ def _distinct(path: Path, entries: Iterable[tuple[int, Video]]) -> list[Video]:
     return videos
 
 
-def _named_labels(path: Path, videos: list[Video], names: Sequence[str]) -> dict[str | None, str]:
+def _named_labels(path: Path, videos: list[_Entry], names: Sequence[str]) -> dict[str | None, str]:
     by_number: dict[str | None, str] = {str(number): name for number, name in enumerate(names)}
     for video in videos:
         if video.label and video.label not in by_number:
@@ -174,20 +195,21 @@ def _named_labels(path: Path, videos: list[Video], names: Sequence[str]) -> dict
     return by_number
 
 
-def _folder_labels(videos: list[Video]) -> dict[str | None, str]:
+def _folder_labels(videos: list[_Entry]) -> dict[str | None, str]:
     """Names for numbered classes, if each has a folder of its own. Numbers alone could differ between two lists."""
     pairs = {(video.label, _parent(video.id)) for video in videos}
-    labels, folders = {label for label, _ in pairs}, {folder for _, folder in pairs}
+    labels = {label for label, _ in pairs}
+    folders = {folder for _, folder in pairs}
     paired = "" not in folders and len(pairs) == len(labels) == len(folders)
     return {label: folder for label, folder in pairs if label} if paired else {}
 
 
-def _find_root(path: Path, sample: list[Video], spellings: Callable[[str], dict[str, str]]) -> Path:
+def _find_root(path: Path, sample: list[_Entry], spellings: Callable[[str], dict[str, str]]) -> Path:
     """The list's folder, or the one beside it in which MMAction2's scripts put the videos."""
     suffixed = [path.parent / f"{kind}_{part}" for kind in ("videos", "rawframes") for part in ("train", "val")]
     roots = (path.parent, path.parent / "videos", path.parent / "rawframes", *suffixed)
 
     def videos_found(root: Path) -> int:
-        return sum(Path(_as_on_disk(str(root / video.uri), spellings)).exists() for video in sample)
+        return sum(Path(_as_on_disk(str(root / video.file), spellings)).exists() for video in sample)
 
     return max(filter(Path.is_dir, roots), key=videos_found)

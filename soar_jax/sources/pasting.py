@@ -1,19 +1,70 @@
 """Moves what moves in one video onto the still background of another, to test how much a model leans on the scene."""
 
 import collections
+import dataclasses
+import functools
 import zlib
+from collections.abc import Iterator
 
+import av
 import numpy as np
 from scipy import ndimage
 
-from soar_jax.runtime.errors import SoarError
+from soar_jax.runtime.errors import SoarError, UnreadableVideoError
+from soar_jax.runtime.storage import short_digest
 from soar_jax.sources.classes import class_key
-from soar_jax.video.media import Video
+from soar_jax.video.footage import Footage
+from soar_jax.video.media import Media, Video
+from soar_jax.video.pictures import Geometry
 
-LARGEST_SIDE = 256  # the short one
+_LARGEST_SIDE = 256  # the short one
 _MEDIAN_FRAMES = 15
 _LEAST_CHANGE = 20.0  # of 255, in any channel
 _BLUR = 1 / 64  # of the short side: it drops specks, closes holes and softens the seam
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class Pasted(Media):
+    """The moving parts of `action` on the background of `backdrop`."""
+
+    action: Media
+    backdrop: Video
+
+    @property
+    def name(self) -> str:
+        return self.action.name
+
+    @property
+    def stretch(self) -> tuple[float, float]:
+        return self.action.stretch
+
+    def open(self) -> Footage:
+        action = self.action.open()
+        scene = self.backdrop.media.open()
+        size = action.geometry.shrunk(_LARGEST_SIDE)
+
+        @functools.cache
+        def backgrounds() -> list[np.ndarray]:
+            sampled = (each.rgb(_median_frames(each.frames), size) for each in (action, scene))
+            return [np.median([frame for _, frame in frames], axis=0) for frames in sampled]
+
+        def decode(numbers: list[int]) -> Iterator[av.VideoFrame]:
+            for _, frame in action.rgb(numbers, size):
+                yield av.VideoFrame.from_ndarray(_paste(frame, *backgrounds()), "rgb24")
+
+        return Footage(action.clock, Geometry(size), decode, action.truncated)
+
+    def digest(self) -> int:
+        scene = self.backdrop.media
+        return short_digest(repr((self.action.digest(), scene.digest(), *scene.stretch)).encode())
+
+    def examine(self, every_frame: bool) -> int:
+        self.action.examine(every_frame)
+        try:
+            self.backdrop.media.examine(every_frame)
+        except UnreadableVideoError as error:
+            raise UnreadableVideoError(self.name, f"its scene is from {self.backdrop.id}: {error.reason}") from error
+        return self.digest()
 
 
 def with_backdrops(videos: list[Video], scenes: list[Video], same_class: bool) -> list[Video]:
@@ -39,15 +90,15 @@ def with_backdrops(videos: list[Video], scenes: list[Video], same_class: bool) -
         kind = "its own" if same_class else "another"
         raise SoarError(f"{video.id} needs the scene of another recording of {kind} class. Name a source that has one.")
 
-    return [video._replace(backdrop=backdrop(video)) for video in videos]
+    return [video._replace(media=Pasted(video.media, backdrop(video))) for video in videos]
 
 
-def median_frames(frames: int) -> list[int]:
+def _median_frames(frames: int) -> list[int]:
     """Those whose median is a video's background."""
     return sorted({(2 * k + 1) * frames // (2 * _MEDIAN_FRAMES) for k in range(_MEDIAN_FRAMES)})
 
 
-def paste(frame: np.ndarray, background: np.ndarray, backdrop: np.ndarray) -> np.ndarray:
+def _paste(frame: np.ndarray, background: np.ndarray, backdrop: np.ndarray) -> np.ndarray:
     """Keeps an RGB frame [H, W, 3] where it differs from its own background, and shows the backdrop elsewhere."""
     changed = np.abs(frame - background).max(-1) > _LEAST_CHANGE
     nearby = ndimage.gaussian_filter(changed.astype(np.float32), _BLUR * min(changed.shape))
@@ -57,4 +108,4 @@ def paste(frame: np.ndarray, background: np.ndarray, backdrop: np.ndarray) -> np
 
 def _same_recording(video: Video, other: Video) -> bool:
     same_group = video.group is not None and video.group == other.group
-    return same_group or (video.uri, video.record) == (other.uri, other.record)
+    return same_group or video.media.recording == other.media.recording

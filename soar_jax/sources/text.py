@@ -17,6 +17,7 @@ _END = "\0"  # a last line that no text file has, and that an unclosed quote swa
 
 
 def read_text(path: Path) -> str:
+    """Reads a text file in any usual encoding, with plain line ends."""
     if path.stat().st_size > LARGEST_FILE:
         raise SoarError(f"{path} is over the limit of 1 GiB for a list of videos.")
     guess = charset_normalizer.from_bytes(
@@ -35,15 +36,17 @@ def is_text(path: Path) -> bool:
 
 
 def numbered_lines(text: str) -> Iterator[tuple[int, str]]:
-    """The lines that are not blank, stripped, with their numbers."""
+    """Yields the lines that are not blank, stripped, with their numbers."""
     return ((number, line) for number, raw in enumerate(_lines(text), 1) if (line := raw.strip()))
 
 
 def read_lines(path: Path) -> Iterator[tuple[int, str]]:
+    """Yields a file's lines that are not blank, stripped, with their numbers."""
     return numbered_lines(read_text(path))
 
 
 def column_name(cell: str) -> str:
+    """Reduces the spellings of a column's name to one."""
     return "_".join(cell.strip("# \t").lower().replace("_", " ").split())
 
 
@@ -67,7 +70,8 @@ def table_rows(path: Path, text: str, header: tuple[int, str, list[str]]) -> Ite
     next_line = header_line + 1
     try:
         for row in reader:
-            number, next_line = next_line, header_line + reader.line_num + 1
+            number = next_line
+            next_line = header_line + reader.line_num + 1
             if row == [_END]:
                 return
             if row and row[-1].endswith(_END):

@@ -52,9 +52,11 @@ Table = dict[str, Column]
 
 
 def read_result(workdir: str | Path, score: str | None = None) -> Result:
+    """Reads a run's metrics and curves, to be shown with `score` or else with its own."""
     folder = Workdir(workdir)
     try:
-        metrics, curves = json.loads(folder.metrics.read_text()), json.loads(folder.curves.read_text())
+        metrics = json.loads(folder.metrics.read_text())
+        curves = json.loads(folder.curves.read_text())
         check_format(folder.metrics, metrics["format"], METRICS_FORMAT)
     except (OSError, ValueError, KeyError) as error:
         raise SoarError(f"{folder.path} has no results. Get them with: soar evaluate --workdir=FOLDER") from error

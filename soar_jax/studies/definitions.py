@@ -12,19 +12,25 @@ from soar_jax.sources.listing import named_sources, read_source
 
 
 class Row(NamedTuple):
+    """One row of a study's table."""
+
     settings: dict[str, Any]  # by dotted key, on top of the config
     score: str | None = None  # by default, the method's own
 
 
-_EDL, _SOAR, _SOFTMAX = {"method": "edl"}, {"method": "soar"}, {"method": "softmax"}
-_ADRECON, _ADASCLS = _SOAR | {"adascls.enabled": False}, _SOAR | {"adrecon.enabled": False}
-_RAW, _UNWEIGHTED = {"adrecon.background": False}, {"adrecon.uncertainty_weighting": False}
+_EDL = {"method": "edl"}
+_SOAR = {"method": "soar"}
+_SOFTMAX = {"method": "softmax"}
+_ADRECON = _SOAR | {"adascls.enabled": False}
+_ADASCLS = _SOAR | {"adrecon.enabled": False}
+_RAW = {"adrecon.background": False}
+_UNWEIGHTED = {"adrecon.uncertainty_weighting": False}
 _UNEXPOSED = Row({"data.outliers": ""})
 _PAPERS_EPOCHS, _MOST_SUBSETS = 5, 6
 
 
 def outlier_subsets(config: ConfigDict) -> dict[str, str]:
-    """The named sources of config.data.outliers, or the classes of its one source."""
+    """Returns the named sources of config.data.outliers, or the classes of its one source."""
     if not (sources := named_sources(config.data.outliers, "outliers")):
         raise SoarError("This study needs outliers. Set config.data.outliers.")
     if len(sources) > 1:

@@ -7,8 +7,8 @@ from matplotlib.figure import Figure
 from ml_collections import ConfigDict
 
 from soar_jax.data.video_sets import verify
-from soar_jax.experiment import sets as inputs
-from soar_jax.experiment.trained_run import Embedder
+from soar_jax.experiment.sets import sources_of
+from soar_jax.experiment.trained_run import TrainedRun
 from soar_jax.experiment.workdir import Workdir
 from soar_jax.report.drawing import COLOURS, add_legend, label_axes, panels, shortened, styled
 from soar_jax.report.figures import planar_map
@@ -21,8 +21,8 @@ _METRICS = ("auroc", "fpr95", "aupr_1to5")
 
 
 def exposure_figures(rows: dict[str, list[Result]], configs: dict[str, ConfigDict]) -> dict[str, tuple[str, Figure]]:
-    """By file name: a heading and its figure."""
-    sources = {name: inputs.sources_of(config, "outliers") for name, config in configs.items()}
+    """Plots the figures that the rows allow, each with its heading, by file name."""
+    sources = {name: sources_of(config, "outliers") for name, config in configs.items()}
     if len({tuple(found.values()) for found in sources.values()}) < 2:
         return {}
     by_count = collections.defaultdict(list)
@@ -34,7 +34,8 @@ def exposure_figures(rows: dict[str, list[Result]], configs: dict[str, ConfigDic
         for name, text in found.items()
         if not text.startswith("noise:")
     }
-    figures, last = {}, list(rows)[-1]
+    figures = {}
+    last = list(rows)[-1]
     with styled():
         if max(by_count) > 1 and rows[last][0].metrics["unknown"]:
             figures["diversity"] = "By the number of outlier subsets", _by_test_set(dict(sorted(by_count.items())))
@@ -54,7 +55,8 @@ def _values(combinations: list[list[Result]], test_set: str, metric: str) -> np.
 
 def _by_test_set(by_count: dict[int, list[list[Result]]]) -> Figure:
     """The paper's Fig. 4: a dot for each combination, and a line through their means."""
-    sets, (figure, three) = list(by_count[max(by_count)][0][0].metrics["unknown"]), panels(3, height=3.6)
+    sets = list(by_count[max(by_count)][0][0].metrics["unknown"])
+    (figure, three) = panels(3, height=3.6)
     for axes, metric in zip(three, _METRICS, strict=True):
         handles = []
         for number, name in enumerate(sets):
@@ -71,7 +73,8 @@ def _by_test_set(by_count: dict[int, list[list[Result]]]) -> Figure:
 
 def _spread(by_count: dict[int, list[list[Result]]]) -> Figure:
     """The paper's Fig. 5."""
-    sets, (figure, three) = list(by_count[max(by_count)][0][0].metrics["unknown"]), panels(3, height=3.2)
+    sets = list(by_count[max(by_count)][0][0].metrics["unknown"])
+    (figure, three) = panels(3, height=3.2)
     for axes, metric in zip(three, _METRICS, strict=True):
         pooled = [np.concatenate([_values(each, name, metric) for name in sets]) for each in by_count.values()]
         axes.boxplot(pooled, positions=list(by_count), whis=(0, 100), showmeans=True)
@@ -81,22 +84,25 @@ def _spread(by_count: dict[int, list[list[Result]]]) -> Figure:
 
 def _feature_map(folder: Workdir, outliers: dict[str, str]) -> Figure | None:
     """The paper's Fig. 6. It is the only use of the outliers' features, so a sample of them is embedded here."""
-    run, rng = folder.read(), np.random.default_rng(0)
-    embedder, data = Embedder(run, folder), run.config.data
+    run = folder.read()
+    rng = np.random.default_rng(0)
+    trained = TrainedRun(run, folder)
+    data = run.config.data
     sets = {"test": ("Known", "o")} | {
-        n: (f"Unknown: {n.partition('/')[2]}", "x") for n in inputs.sources_of(run.config, "unknown")
+        n: (f"Unknown: {n.partition('/')[2]}", "x") for n in sources_of(run.config, "unknown")
     }
     for number, (name, text) in enumerate(outliers.items()):
         listed = read_source(text, "outliers")
         chosen = [listed[row] for row in np.sort(rng.permutation(len(listed))[:_MAPPED_VIDEOS])]
         sample = verify(name, chosen, data.workers, data.tolerance)
-        embedder.save_outputs(f"outliers/{number}", sample.fingerprint, lambda sample=sample: sample)  # type: ignore[misc]
+        trained.encode_set(f"outliers/{number}", sample.fingerprint, lambda sample=sample: sample)  # type: ignore[misc]
         sets[f"outliers/{number}"] = f"Outliers: {name}", "^"
-    features = [rng.permutation(embedder.read_outputs(name)["features"])[:_MAPPED_VIDEOS] for name in sets]
+    features = [rng.permutation(trained.read_set(name).about["features"])[:_MAPPED_VIDEOS] for name in sets]
     if (points := planar_map(np.concatenate(features))) is None:
         return None
     figure = Figure((10, 6.5), layout="constrained")
-    axes, parts = figure.add_subplot(), np.split(points, np.cumsum([len(each) for each in features])[:-1])
+    axes = figure.add_subplot()
+    parts = np.split(points, np.cumsum([len(each) for each in features])[:-1])
     handles = [
         axes.scatter(
             part[:, 0],

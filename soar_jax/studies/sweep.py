@@ -9,9 +9,9 @@ from ml_collections import ConfigDict
 from soar_jax.config import flatten, override
 from soar_jax.config.extension import extended
 from soar_jax.config.settings import is_finetuning
-from soar_jax.experiment import sets as inputs
-from soar_jax.experiment.conflicts import validate
+from soar_jax.experiment.choices import check_config
 from soar_jax.experiment.finetuning import baseline_config
+from soar_jax.experiment.sets import list_videos, sources_of
 from soar_jax.experiment.train import train_and_evaluate
 from soar_jax.runtime.errors import SoarError
 from soar_jax.runtime.storage import safe_name
@@ -22,8 +22,8 @@ from soar_jax.studies.exposure import exposure_figures
 
 
 def sweep(study: str, config: ConfigDict, seeds: int, folder: Path) -> None:
-    """Runs are named by their settings, so studies in one folder share them, and calling again carries on."""
-    studies = extended(STUDIES, "STUDIES", config)
+    """Trains and compares a study. Runs are named by their settings, so studies share them and a repeat carries on."""
+    studies = extended(STUDIES, "STUDIES", config.extension)
     if study not in studies:
         raise SoarError(f"There is no study {study!r}. Choose one of {', '.join(studies)}.")
     if not (config.data.test or config.calibration.holdout):
@@ -45,7 +45,7 @@ def sweep(study: str, config: ConfigDict, seeds: int, folder: Path) -> None:
         for name, row in rows.items():
             members[name].append(plan(_configured(config, name, row, seed)))
     for variant in {variant.data.outliers: variant for variant in runs.values()}.values():
-        inputs.list_videos(variant, ["outliers"])  # so that a missing data set stops the study before it starts
+        list_videos(variant, ["outliers"])  # so that a missing data set stops the study before it starts
 
     for number, (workdir, variant) in enumerate(runs.items(), 1):
         say(f"\nRun {number} of {len(runs)}: {workdir}")
@@ -64,7 +64,7 @@ def _configured(config: ConfigDict, name: str, row: Row, seed: int) -> ConfigDic
             override(variant, key, str(value))
         scored = copy.deepcopy(variant)
         scored.calibration.score = row.score or variant.calibration.score
-        validate(scored)
+        check_config(scored)
     except SoarError as error:
         raise SoarError(f"The row {name!r}: {error}") from error
     return variant if variant.data.outliers else baseline_config(variant)
@@ -77,6 +77,6 @@ def _run_name(base: ConfigDict, variant: ConfigDict) -> str:
         key: value for key, value in flatten(variant).items() if key not in ("method", "seed") and value != usual[key]
     }
     if "data.outliers" in changed:
-        sources = inputs.sources_of(variant, "outliers")
+        sources = sources_of(variant, "outliers")
         changed["data.outliers"] = "+".join(name.partition("/")[2] or Path(text).name for name, text in sources.items())
     return safe_name("-".join([variant.method, *(f"{key}={value}" for key, value in changed.items())]))

@@ -17,13 +17,12 @@ import orbax.checkpoint as ocp
 from etils import epath
 from flax import nnx
 
-from soar_jax.models.backbones.resnet_weights import VariablePath
+from soar_jax.models.variables import VariablePath, Variables
 from soar_jax.runtime.errors import SoarError
 from soar_jax.runtime.storage import AnyPath, fingerprint, remove_tree
 from soar_jax.runtime.terminal import warn
 from soar_jax.training.step import TrainState
 
-Variables = dict[VariablePath, np.ndarray]
 _KEPT = 2
 _DIGESTS, _OPTIMIZER = "digests", "optimizer"
 
@@ -37,12 +36,13 @@ class DamagedCheckpointError(SoarError):
 
 
 def saved_steps(folder: AnyPath) -> list[int]:
-    """The steps whose saving was completed, oldest first."""
+    """Lists the steps whose saving was completed, oldest first."""
     steps = sorted(ocp.utils.checkpoint_steps(folder)) if folder.exists() else []
     return [step for step in steps if any((folder / str(step)).iterdir())]
 
 
 def latest_step(folder: AnyPath) -> int | None:
+    """Returns the newest saved step, if there is one."""
     return max(saved_steps(folder), default=None)
 
 
@@ -91,6 +91,7 @@ class CheckpointWriter(contextlib.AbstractContextManager):
         self._manager = ocp.CheckpointManager(folder, options=options)
 
     def save(self, step: int, state: TrainState) -> None:
+        """Copies the state, and starts to save it."""
         trees = nnx.to_pure_dict(nnx.merge_state(state.params, state.rest))
         trees[_OPTIMIZER] = {
             "step": state.step,
@@ -119,15 +120,16 @@ class CheckpointWriter(contextlib.AbstractContextManager):
 
 
 def digests(folder: AnyPath, step: int) -> dict[str, str]:
-    """A digest of each item's values, by its name."""
+    """Reads a digest of each item's values, by its name."""
     with _reporting_damage(path := folder / str(step)):
         return json.loads((path / _DIGESTS / "metadata").read_text())
 
 
 def read(folder: AnyPath, step: int, *items: str) -> Variables:
-    """The values of some items, such as "recognizer", or of all. Each path starts with its item's name."""
+    """Reads the values of some items, such as "recognizer", or of all. Each path starts with its item's name."""
     values: Variables = {}
-    expected, path = digests(folder, step), epath.Path(folder) / str(step)
+    expected = digests(folder, step)
+    path = epath.Path(folder) / str(step)
     with _reporting_damage(path), contextlib.closing(ocp.PyTreeCheckpointHandler()) as handler:
         for item in items or expected:
             found = _flat(item, handler.restore(path / item))
@@ -138,7 +140,7 @@ def read(folder: AnyPath, step: int, *items: str) -> Variables:
 
 
 def restore_state(folder: AnyPath, step: int, like: TrainState) -> TrainState:
-    """The whole training state on the host, given an abstract one `like` it."""
+    """Reads the whole training state on the host, given an abstract one `like` it."""
     values: dict[VariablePath, Any] = read(folder, step)
     params, rest = (nnx.map_state(lambda path, v: v.replace(values[path]), part) for part in (like.params, like.rest))
     leaves, structure = jax.tree.flatten(like.optimizer)
@@ -147,6 +149,7 @@ def restore_state(folder: AnyPath, step: int, like: TrainState) -> TrainState:
 
 
 def model_items(folder: AnyPath, step: int) -> list[str]:
+    """Lists a checkpoint's items, but for the optimiser's."""
     return [item for item in digests(folder, step) if item != _OPTIMIZER]
 
 

@@ -10,16 +10,16 @@ import jax
 from tensorboardX import SummaryWriter
 from tqdm import tqdm
 
-from soar_jax.experiment.workdir import Workdir
 from soar_jax.runtime.storage import AnyPath, is_remote, replacing
 from soar_jax.runtime.terminal import say
 
+LOG, TENSORBOARD = "log.jsonl", "tensorboard"  # in the folder of a run
 _SECONDS_BETWEEN_LINES = 30
 _PROFILED_AFTER, _PROFILED_STEPS = 2, 3  # the first steps compile and warm up
 
 
 def read_log(path: AnyPath) -> list[dict[str, float]]:
-    """A kill can leave half a line at the end."""
+    """Reads each step's record. A kill can leave half a line at the end."""
     lines = path.read_text().splitlines(keepends=True) if path.exists() else []
     return [json.loads(line) for line in lines if line.endswith("}\n")]
 
@@ -27,35 +27,39 @@ def read_log(path: AnyPath) -> list[dict[str, float]]:
 class TrainingLog(contextlib.AbstractContextManager):
     """Records every step. Records from after the checkpoint that a run resumes from are dropped."""
 
-    def __init__(self, workdir: Workdir, first_step: int, last_step: int, batch_size: int, profile: bool) -> None:
-        self._workdir, self._open, self._trace = workdir, contextlib.ExitStack(), contextlib.ExitStack()
+    def __init__(self, folder: AnyPath, first_step: int, last_step: int, batch_size: int, profile: bool) -> None:
+        self._folder = folder
+        self._open = contextlib.ExitStack()
+        self._trace = contextlib.ExitStack()
         # A file in a bucket cannot grow, so it is written here and uploaded with each checkpoint.
-        self._local = (
-            Workdir(self._open.enter_context(tempfile.TemporaryDirectory())) if is_remote(workdir.path) else workdir
-        )
+        self._local = Path(self._open.enter_context(tempfile.TemporaryDirectory())) if is_remote(folder) else folder
         self._open.callback(self.upload)
-        with replacing(self._local.log) as scratch:
-            scratch.write_text("".join(f"{json.dumps(r)}\n" for r in read_log(workdir.log) if r["step"] <= first_step))
-        self._lines = self._open.enter_context(self._local.log.open("a", buffering=1))
-        self._board = self._open.enter_context(SummaryWriter(str(self._local.tensorboard), purge_step=first_step + 1))
+        with replacing(self._local / LOG) as scratch:
+            scratch.write_text("".join(f"{json.dumps(r)}\n" for r in read_log(folder / LOG) if r["step"] <= first_step))
+        self._lines = self._open.enter_context((self._local / LOG).open("a", buffering=1))
+        self._board = self._open.enter_context(SummaryWriter(str(self._local / TENSORBOARD), purge_step=first_step + 1))
         layout = "Training {percentage:3.0f}%|{bar}| step {n}/{total}, {remaining} left{postfix}"
         self._bar = self._open.enter_context(
             tqdm(total=last_step, initial=first_step, bar_format=layout, disable=None, smoothing=0.05)
         )
-        self._batch_size, self._last_step = batch_size, last_step
+        self._batch_size = batch_size
+        self._last_step = last_step
         self._trace_from = first_step + _PROFILED_AFTER if profile else -_PROFILED_STEPS
-        self._previous, self._waited = time.monotonic(), 0.0
+        self._previous = time.monotonic()
+        self._waited = 0.0
         self._printed = (first_step, self._previous)
 
     def write(self, step: int, metrics: dict[str, float]) -> None:
+        """Records one step, and shows the progress."""
         now = time.monotonic()
-        seconds, self._previous = now - self._previous, now
+        seconds = now - self._previous
+        self._previous = now
         metrics = {**metrics, "clips_per_second": self._batch_size / seconds}
         self._lines.write(json.dumps({"step": step, **metrics}) + "\n")
         for name, value in metrics.items():
             self._board.add_scalar(f"train/{name}", value, step)
         if step == self._trace_from:
-            self._trace.enter_context(jax.profiler.trace(self._local.tensorboard, create_perfetto_trace=True))
+            self._trace.enter_context(jax.profiler.trace(self._local / TENSORBOARD, create_perfetto_trace=True))
         elif step == self._trace_from + _PROFILED_STEPS:
             self._trace.close()
 
@@ -67,16 +71,19 @@ class TrainingLog(contextlib.AbstractContextManager):
         self._bar.update()
         # A log file cannot show a bar, so it gets a line now and then.
         self._waited += metrics["data_wait"]
-        steps, seconds = step - self._printed[0], now - self._printed[1]
+        steps = step - self._printed[0]
+        seconds = now - self._printed[1]
         if self._bar.disable and (seconds > _SECONDS_BETWEEN_LINES or step == self._last_step):
             left = tqdm.format_interval((self._last_step - step) * seconds / steps)
             say(f"step {step}/{self._last_step}, {left} left, {status(steps, seconds, self._waited)}")
-            self._printed, self._waited = (step, now), 0.0
+            self._printed = (step, now)
+            self._waited = 0.0
 
     def upload(self) -> None:
-        if self._local is not self._workdir:
-            for file in filter(Path.is_file, self._local.path.rglob("*")):
-                with replacing(self._workdir.path / str(file.relative_to(self._local.path))) as scratch:
+        """Copies the log to the bucket, if the run is in one."""
+        if self._local is not self._folder:
+            for file in filter(Path.is_file, self._local.rglob("*")):
+                with replacing(self._folder / str(file.relative_to(self._local))) as scratch:
                     scratch.write_bytes(file.read_bytes())
 
     def __exit__(self, *_: object) -> None:

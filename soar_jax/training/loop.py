@@ -27,7 +27,8 @@ def run_steps(
 ) -> None:
     """Takes the `steps`, counted from 1. Saves after each epoch, every `save_seconds`, and if any host is signalled."""
     with deferred_signals() as signals, ThreadPoolExecutor(1) as feeder:
-        upcoming, saved_at = feeder.submit(lambda: learner.shard(next(batches))), time.monotonic()
+        upcoming = feeder.submit(lambda: learner.shard(next(batches)))
+        saved_at = time.monotonic()
         advance = learner.step.lower(state, upcoming.result()).compile()
         hosts.gather(None)  # a host waits only briefly for the others in its first step, but for long here
         for step in steps:

@@ -5,31 +5,29 @@ from typing import Any
 import jax
 import optax
 
-from soar_jax.config.settings import Config, is_finetuning
+from soar_jax.config.options import OptimizerOptions
 
 _MOMENTUM = 0.9
-_FINETUNING_DECAY = 5e-4
 
 
-def make_optimizer(config: Config, steps_per_epoch: int) -> tuple[optax.GradientTransformation, optax.Schedule]:
-    """Fine-tuning follows the atypical-video paper, whatever trained the baseline."""
-    train = config.train
-    if is_finetuning(config):
-        schedule = optax.cosine_decay_schedule(config.finetune.learning_rate, config.finetune.epochs * steps_per_epoch)
-        update = _sgd(schedule, _FINETUNING_DECAY)
+def make_optimizer(
+    options: OptimizerOptions, steps_per_epoch: int
+) -> tuple[optax.GradientTransformation, optax.Schedule]:
+    """Makes the update, which first clips the gradient, and its learning rate by the step."""
+    schedule = learning_rate(options, steps_per_epoch)
+    update = OPTIMIZERS[options.optimizer](schedule, weight_decay=options.weight_decay)
+    return optax.chain(optax.clip_by_global_norm(options.clip_norm), update), schedule
+
+
+def learning_rate(options: OptimizerOptions, steps_per_epoch: int) -> optax.Schedule:
+    """Makes the schedule: a tenth as much every `decay_epochs`, or a cosine to zero, times a linear warm-up."""
+    if options.schedule == "step":
+        decay = optax.exponential_decay(
+            options.learning_rate, options.decay_epochs * steps_per_epoch, 0.1, staircase=True
+        )
     else:
-        schedule = learning_rate(train, steps_per_epoch)
-        update = _OPTIMIZERS[train.optimizer](schedule, weight_decay=train.weight_decay)
-    return optax.chain(optax.clip_by_global_norm(train.clip_norm), update), schedule
-
-
-def learning_rate(train: Config, steps_per_epoch: int) -> optax.Schedule:
-    """A tenth as much every `decay_epochs`, or a cosine to zero; either is scaled by a linear warm-up."""
-    if train.schedule == "step":
-        decay = optax.exponential_decay(train.learning_rate, train.decay_epochs * steps_per_epoch, 0.1, staircase=True)
-    else:
-        decay = optax.cosine_decay_schedule(train.learning_rate, train.epochs * steps_per_epoch)
-    warmup = optax.linear_schedule(0.0, 1.0, max(round(train.warmup_epochs * steps_per_epoch), 1))
+        decay = optax.cosine_decay_schedule(options.learning_rate, options.epochs * steps_per_epoch)
+    warmup = optax.linear_schedule(0.0, 1.0, max(round(options.warmup_epochs * steps_per_epoch), 1))
     return lambda step: decay(step) * warmup(step + 1)
 
 
@@ -51,4 +49,4 @@ def _tsm_sgd(schedule: optax.Schedule, weight_decay: float) -> optax.GradientTra
     )
 
 
-_OPTIMIZERS: dict[str, Any] = {"sgd": _sgd, "tsm_sgd": _tsm_sgd, "adamw": optax.adamw}
+OPTIMIZERS: dict[str, Any] = {"sgd": _sgd, "tsm_sgd": _tsm_sgd, "adamw": optax.adamw}

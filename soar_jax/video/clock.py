@@ -29,7 +29,8 @@ class Clock:
     @classmethod
     def from_times(cls, times: np.ndarray, lone_rate: float = USUAL_RATE) -> "Clock":
         """Makes the clock of frames that are shown at ascending `times`. A single frame gets the `lone_rate`."""
-        origin, count = float(times[0]), len(times)
+        origin = float(times[0])
+        count = len(times)
         if times[-1] == origin:
             return cls(count, lone_rate, origin)
         gaps = np.diff(times)

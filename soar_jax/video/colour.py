@@ -29,8 +29,9 @@ class Jitter(NamedTuple):
     hue: float
 
     def apply(self, matrix: np.ndarray) -> np.ndarray:
-        """The colour matrix that also makes these changes. Contrast pivots on middle grey."""
-        grey, angle = np.outer([_BT601[0], 1 - sum(_BT601), _BT601[1]], np.ones(3)), self.hue * np.pi / 2
+        """Returns the colour matrix that also makes these changes. Contrast pivots on middle grey."""
+        grey = np.outer([_BT601[0], 1 - sum(_BT601), _BT601[1]], np.ones(3))
+        angle = self.hue * np.pi / 2
         turn = np.cos(angle) * (np.eye(3) - 1 / 3) + 1 / 3 + np.sin(angle) * np.cross(np.eye(3), np.full(3, 3**-0.5))
         changed = (
             (1 + self.brightness)
@@ -44,7 +45,7 @@ class Jitter(NamedTuple):
 
 @functools.cache
 def colour_matrix(colours: Colours) -> np.ndarray:
-    """The [4, 3] matrix that takes 8-bit (Y, U, V, 1) to RGB in 0..255."""
+    """Returns the [4, 3] matrix that takes 8-bit (Y, U, V, 1) to RGB in 0..255."""
     if colours == PLAIN_GBR:
         return np.eye(4, 3, dtype=np.float32)[[1, 2, 0, 3]]
     red, blue = _LUMA_WEIGHTS.get(colours.space, _BT601)
@@ -57,5 +58,5 @@ def colour_matrix(colours: Colours) -> np.ndarray:
 
 
 def to_rgb(y: Any, u: Any, v: Any, matrix: Any) -> Any:
-    """Three planes of one shape to float RGB [..., 3] in 0..255."""
+    """Converts three planes of one shape to float RGB [..., 3] in 0..255."""
     return (y[..., None] * matrix[0] + u[..., None] * matrix[1] + v[..., None] * matrix[2] + matrix[3]).clip(0, 255)

@@ -10,7 +10,7 @@ import av
 from av.container import InputContainer
 from av.stream import Disposition
 
-from soar_jax.video.media import UnreadableVideoError
+from soar_jax.runtime.errors import UnreadableVideoError
 
 # PyAV 18 fails on titles that are not UTF-8, which HMDB51 has. PyAV 19 neither fails nor knows the option.
 _OPEN_OPTIONS: dict[str, Any] = {"metadata_errors": "ignore"} if av.__version__.startswith("18.") else {}
@@ -50,6 +50,7 @@ def open_video(video: Encoded) -> Iterator[tuple[InputContainer, av.VideoStream]
 
 @contextlib.contextmanager
 def reporting_damage(name: str) -> Iterator[None]:
+    """Turns the failures of FFmpeg and of the disk inside the block into `UnreadableVideoError`."""
     try:
         yield
     except FileNotFoundError as error:

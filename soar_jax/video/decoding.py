@@ -7,9 +7,9 @@ import av
 import numpy as np
 from av.container import InputContainer
 
+from soar_jax.runtime.errors import UnreadableVideoError
 from soar_jax.video.containers import Encoded, open_video
 from soar_jax.video.index import VideoIndex
-from soar_jax.video.media import UnreadableVideoError
 
 
 class _LostPlaceError(Exception):
@@ -17,7 +17,7 @@ class _LostPlaceError(Exception):
 
 
 def decode_frames(video: Encoded, index: VideoIndex, numbers: list[int]) -> Iterator[av.VideoFrame]:
-    """The frames with the given distinct, ascending `numbers`."""
+    """Yields the frames with the given distinct, ascending `numbers`."""
     done = 0
     try:
         for frame in _select(video, index, numbers, seek=True):
@@ -30,7 +30,8 @@ def decode_frames(video: Encoded, index: VideoIndex, numbers: list[int]) -> Iter
 def _select(video: Encoded, index: VideoIndex, numbers: list[int], seek: bool) -> Iterator[av.VideoFrame]:
     keys = (np.searchsorted(index.key_frames[:, 0], numbers, "right") - 1).tolist()
     with open_video(video) as (container, stream):
-        frames, position = container.decode(stream), 0
+        frames = container.decode(stream)
+        position = 0
         for number, key in zip(numbers, keys, strict=True):
             # A short way is quicker to decode than to seek over.
             if seek and key >= 0 and index.key_frames[key, 0] > position + 2:

@@ -7,19 +7,20 @@ from typing import Any
 
 import av
 
+from soar_jax.runtime.errors import UnreadableVideoError
 from soar_jax.video.containers import reporting_damage
-from soar_jax.video.media import UnreadableVideoError
 
 _NUMBERED_IMAGE = re.compile(r"((?:[^.].*?)??)(\d+)\D*\.(?:jpe?g|png|bmp|tiff?|webp)", re.IGNORECASE)
 _SIGNATURES = {b"\xff\xd8": "mjpeg", b"\x89P": "png", b"BM": "bmp", b"II": "tiff", b"MM": "tiff", b"RI": "webp"}
 
 
 def is_frame(name: str) -> bool:
+    """Tells whether a file is named like a numbered image."""
     return _NUMBERED_IMAGE.fullmatch(name) is not None
 
 
 def frame_files(folder: str, names: Iterable[str]) -> list[str]:
-    """The frames among a folder's file `names`, by their numbers: 2.jpg comes before 10.jpg."""
+    """Picks the frames among a folder's file `names`, by their numbers: 2.jpg comes before 10.jpg."""
     series = collections.defaultdict(list)
     for name in filter(is_frame, names):
         parts = re.split(r"(\d+)", name.rpartition(".")[0].lower())
@@ -34,6 +35,7 @@ def frame_files(folder: str, names: Iterable[str]) -> list[str]:
 
 
 def decode_image(name: str, content: bytes) -> av.VideoFrame:
+    """Decodes one frame of the video `name`."""
     if content[:2] not in _SIGNATURES:
         raise UnreadableVideoError(name, "one of its frames is not an image")
     # FFmpeg would paint in the rest of a JPEG whose last scan has no end marker.

@@ -8,9 +8,9 @@ import av
 import numpy as np
 from av.container import InputContainer
 
+from soar_jax.runtime.errors import UnreadableVideoError
 from soar_jax.video.clock import USUAL_RATE, Clock, continuous_stamps
 from soar_jax.video.containers import Encoded, open_video
-from soar_jax.video.media import UnreadableVideoError
 from soar_jax.video.pictures import Geometry, geometry_of
 
 _FRAME_PER_PACKET = {"h264", "hevc", "vp8", "vp9", "av1", "mpeg1video", "mpeg2video", "mpeg4", "mjpeg", "prores"}
@@ -21,6 +21,8 @@ _DEEPEST_REORDERING = 32
 
 @dataclasses.dataclass(frozen=True)
 class VideoIndex:
+    """What one scan of a file's packets has found."""
+
     clock: Clock
     key_frames: np.ndarray  # [K, 3], ascending and without frame 0: frame number, packet's pts, timestamp to seek to
     exact_timestamps: bool  # whether a frame carries the pts of its packet
@@ -53,7 +55,8 @@ def scan(video: Encoded) -> VideoIndex:
             codec.name == "h264" and first.interlaced_frame
         )
         geometry = geometry_of(first, float(stream.sample_aspect_ratio or 1))
-        tick, rate = float(stream.time_base or 1), float(stream.guessed_rate or USUAL_RATE)
+        tick = float(stream.time_base or 1)
+        rate = float(stream.guessed_rate or USUAL_RATE)
 
     shown = [packet for packet in packets if packet.shown]
     count = _count_by_time(packets[0], shown) if timed else None
@@ -69,8 +72,12 @@ def _read_packets(
     container: InputContainer, stream: av.VideoStream
 ) -> tuple[list[_Packet], av.VideoFrame | None, bool, bool]:
     """The packets, the first frame, whether some packets may hold no picture, and whether the file is cut short."""
-    codec, matroska = stream.codec_context.codec.canonical_name, "matroska" in container.format.name
-    packets, skips_frames, truncated, seconds = [], False, False, 0.0
+    codec = stream.codec_context.codec.canonical_name
+    matroska = "matroska" in container.format.name
+    packets = []
+    skips_frames = False
+    truncated = False
+    seconds = 0.0
     first: Any = None
     for packet in container.demux() if matroska else container.demux(stream):
         if matroska and packet.pts is not None:
@@ -112,7 +119,8 @@ def _sample_agrees(video: Encoded, guess: _Count, packets: int) -> bool:
 
 def _count_by_decoding(video: Encoded, shown: list[_Packet]) -> _Count:
     is_key = _decoded_key_flags(video, None)
-    numbers, keys = np.flatnonzero(is_key).tolist(), [packet for packet in shown if packet.key]
+    numbers = np.flatnonzero(is_key).tolist()
+    keys = [packet for packet in shown if packet.key]
     return _Count(len(is_key), list(zip(numbers, keys, strict=True)) if len(numbers) == len(keys) else [])
 
 

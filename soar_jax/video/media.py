@@ -1,9 +1,14 @@
-"""The record that every source yields."""
+"""The record that every source yields, and what its media must be able to do."""
 
+import abc
 import math
+from collections.abc import Hashable
 from typing import NamedTuple
 
-from soar_jax.runtime.errors import SoarError
+from soar_jax.runtime.errors import UnreadableVideoError
+from soar_jax.video.footage import Footage
+
+WHOLE = (0.0, math.inf)  # the stretch of a video that is not cut
 
 
 class Origin(NamedTuple):
@@ -14,29 +19,67 @@ class Origin(NamedTuple):
     end: float = math.inf
 
 
-class Record(NamedTuple):
-    """A video's place in a shard of a TFDS data set."""
+class Media(abc.ABC):
+    """Where a video's frames come from: a file, a record of a data set, noise, or two other videos."""
 
-    position: int  # the record's number in an ArrayRecord file, or its byte offset in a TFRecord file
-    digest: int
-    origin: Origin
+    __slots__ = ()
+
+    @property
+    @abc.abstractmethod
+    def name(self) -> str:
+        """Returns what to call it in a message."""
+
+    @abc.abstractmethod
+    def open(self) -> Footage:
+        """Opens it for decoding, or raises `UnreadableVideoError`."""
+
+    @abc.abstractmethod
+    def digest(self) -> int:
+        """Returns a number, never 0, that changes with its content."""
+
+    @property
+    def stretch(self) -> tuple[float, float]:
+        """Returns where in that content it starts and ends, in seconds."""
+        return WHOLE
+
+    @property
+    def recording(self) -> Hashable:
+        """Returns a value that all stretches of one file have in common."""
+        return self
+
+    def version(self) -> int:
+        """Returns a number that is quick to get and changes with every write, or 0 if there is none."""
+        return 0
+
+    def origin(self, digest: int) -> Origin:
+        """Returns what it shows, given its digest."""
+        return Origin(digest, *self.stretch)
+
+    def open_whole(self) -> Footage:
+        """Opens it, and refuses it if it is cut short."""
+        if (footage := self.open()).truncated:
+            raise UnreadableVideoError(self.name, "it is cut short")
+        return footage
+
+    def examine(self, every_frame: bool) -> int:
+        """Makes sure that it is sound, and returns its digest. Opening decodes one frame, and reads all packets."""
+        footage = self.open_whole()
+        for number, frame in enumerate(footage.decode(list(range(footage.frames))) if every_frame else ()):
+            if frame.is_corrupt:
+                raise UnreadableVideoError(self.name, f"it is damaged at frame {number}")
+        return self.digest()
 
 
 class Video(NamedTuple):
+    """One example of a data set."""
+
     id: str  # unique within its source, and the same wherever the source is mounted
-    uri: str  # a video file, a folder of frame images, or a shard
+    media: Media
     label: str | None = None  # the class's name
     group: str | None = None  # videos of one group were cut from one recording
-    start: float = 0.0  # in seconds from the first frame
-    end: float = math.inf
     scene: str | None = None  # where the source knows it
-    record: Record | None = None
-    fault: str | None = None  # why it cannot be read, where the source already knows
-    noise: str | None = None  # the kind, for a video that is drawn instead of read
-    backdrop: "Video | None" = None  # the video whose background takes the place of this one's
 
-
-class UnreadableVideoError(SoarError):
-    def __init__(self, path: str, reason: str) -> None:
-        super().__init__(f"{path}: {reason}")
-        self.reason = reason
+    @property
+    def location(self) -> str:
+        """Returns what to call it in a message. The id of a stretch has its times."""
+        return self.media.name if self.media.stretch == WHOLE else self.id

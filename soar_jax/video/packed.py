@@ -13,9 +13,9 @@ from typing import NamedTuple
 import av
 import numpy as np
 
+from soar_jax.runtime.errors import UnreadableVideoError
 from soar_jax.video.clock import Clock
 from soar_jax.video.containers import reporting_damage
-from soar_jax.video.media import UnreadableVideoError
 
 _KEY_INTERVAL = 8  # frames of a track
 _ENCODER = {"g": str(_KEY_INTERVAL), "bf": "0", "qmin": "3", "qmax": "3", "sc_threshold": "1000000000"}
@@ -39,12 +39,15 @@ class Header(NamedTuple):
 
 
 def encode(frames: Iterable[av.VideoFrame], header: Header) -> bytes:
+    """Encodes frames as the content of a record."""
     file = io.BytesIO()
     with av.open(file, "w", format="mp4") as container:
         container.metadata["comment"] = json.dumps(header._asdict())
         tracks = [container.add_stream("mpeg4", rate=_TICKS, options=_ENCODER) for _ in range(min(header.frames, 2))]
         for encoder in (track.codec_context for track in tracks):
-            encoder.height, encoder.width, encoder.thread_count = header.height, header.width, 1
+            encoder.height = header.height
+            encoder.width = header.width
+            encoder.thread_count = 1
         for number, frame in enumerate(frames):
             frame.pts = number // 2
             container.mux(tracks[number % 2].encode(frame))
@@ -54,6 +57,7 @@ def encode(frames: Iterable[av.VideoFrame], header: Header) -> bytes:
 
 
 def read_header(name: str, content: bytes) -> Header:
+    """Reads the header of a record's content."""
     with reporting_damage(name), av.open(io.BytesIO(content), "r", format="mp4") as container:
         try:
             return Header(**json.loads(container.metadata["comment"]))
@@ -62,12 +66,14 @@ def read_header(name: str, content: bytes) -> Header:
 
 
 def decode(name: str, content: bytes, header: Header, numbers: list[int]) -> Iterator[av.VideoFrame]:
-    """The frames with the given distinct, ascending `numbers`."""
+    """Yields the frames with the given distinct, ascending `numbers`."""
 
     def from_track(track: int) -> Iterator[tuple[int, av.VideoFrame]]:
         with reporting_damage(name), av.open(io.BytesIO(content), "r", format="mp4") as container:
-            stream, position = container.streams.video[track], -_KEY_INTERVAL
-            stream.codec_context.thread_count, tick = 1, float(stream.time_base or 1) * _TICKS
+            stream = container.streams.video[track]
+            position = -_KEY_INTERVAL
+            stream.codec_context.thread_count = 1
+            tick = float(stream.time_base or 1) * _TICKS
             for wanted in (number // 2 for number in numbers if number % 2 == track):
                 if wanted - wanted % _KEY_INTERVAL > position + 1:
                     container.seek(round(wanted / tick), stream=stream)
@@ -75,7 +81,9 @@ def decode(name: str, content: bytes, header: Header, numbers: list[int]) -> Ite
                 frame = next((frame for frame in frames if round((frame.pts or 0) * tick) == wanted), None)
                 if frame is None:
                     raise UnreadableVideoError(name, "its record is damaged")
-                position, frame.colorspace, frame.color_range = wanted, header.space, header.range
+                position = wanted
+                frame.colorspace = header.space
+                frame.color_range = header.range
                 yield 2 * wanted + track, frame
 
     return (frame for _, frame in heapq.merge(*map(from_track, np.unique(np.remainder(numbers, 2)).tolist())))

@@ -33,19 +33,21 @@ class Geometry(NamedTuple):
     flip_columns: bool = False
 
     def with_short_side(self, short_side: int) -> Size:
-        """The size in square pixels, with the long side rounded half up."""
-        height, width = self.size[0], self.size[1] * self.pixel_aspect
+        """Returns the size in square pixels, with the long side rounded half up."""
+        height = self.size[0]
+        width = self.size[1] * self.pixel_aspect
         scale = short_side / min(height, width)
         return int(height * scale + 0.5), int(width * scale + 0.5)
 
     def shrunk(self, short_side: int) -> Size:
-        """Likewise, but even, and never enlarged beyond that."""
+        """Returns an even size in square pixels whose short side is at most `short_side`. It never enlarges."""
         shown = min(self.size[0], round(self.size[1] * self.pixel_aspect))
         height, width = self.with_short_side(max(min(short_side, shown), 1))
         return height + height % 2, width + width % 2
 
 
 def geometry_of(frame: av.VideoFrame, pixel_aspect: float = 1.0) -> Geometry:
+    """Reads a frame's size and orientation."""
     matrix = frame.side_data.get("DISPLAYMATRIX")
     # x' = ax + cy, y' = bx + dy
     a, b, _, c, d = (1, 0, 0, 0, 1) if matrix is None else np.frombuffer(bytes(matrix), np.int32)[:5].tolist()
@@ -55,7 +57,7 @@ def geometry_of(frame: av.VideoFrame, pixel_aspect: float = 1.0) -> Geometry:
 
 
 def to_picture(frame: av.VideoFrame, geometry: Geometry, size: Size | None, scaler: VideoReformatter) -> Picture:
-    """With an even `size`, the picture has that size and 4:2:0 chroma. Without, it loses no resolution."""
+    """Turns a frame upright. With an even `size` it gets that size and 4:2:0 chroma; without, it loses nothing."""
     height, width = (size or geometry.size)[:: -1 if geometry.transpose else 1]
     name = frame.format.name
     if name.startswith(("yuv", "nv", "uyvy", "yuyv", "p01")):

@@ -17,11 +17,13 @@ _X264 = {"crf": "20", "preset": "veryfast", "mbtree": "0"}  # with AVX-512, that
 
 
 def write_mp4(path: Path, frames: np.ndarray, rate: int) -> None:
-    """From uint8 RGB [N, H, W, 3] of an even size."""
+    """Writes uint8 RGB [N, H, W, 3] of an even size as an H.264 MP4."""
     with av.open(str(path.absolute()), "w") as container:
         stream = container.add_stream("libx264", rate=rate, options={"crf": "18", "preset": "ultrafast"})
         encoder = stream.codec_context
-        encoder.height, encoder.width, encoder.thread_count = frames.shape[1], frames.shape[2], 1
+        encoder.height = frames.shape[1]
+        encoder.width = frames.shape[2]
+        encoder.thread_count = 1
         for frame in frames:
             container.mux(stream.encode(av.VideoFrame.from_ndarray(frame, "rgb24")))
         container.mux(stream.encode())
@@ -36,8 +38,11 @@ def transcode(footage: Footage, short_side: int) -> bytes:
         for number, frame in enumerate(_shrunk(footage, short_side)):
             if number == 0:
                 encoder = stream.codec_context
-                encoder.height, encoder.width, encoder.thread_count = frame.height, frame.width, 1
-                encoder.colorspace, encoder.color_range = frame.colorspace, frame.color_range
+                encoder.height = frame.height
+                encoder.width = frame.width
+                encoder.thread_count = 1
+                encoder.colorspace = frame.colorspace
+                encoder.color_range = frame.color_range
             frame.pts = number
             container.mux(stream.encode(frame))
         container.mux(stream.encode())
@@ -45,6 +50,7 @@ def transcode(footage: Footage, short_side: int) -> bytes:
 
 
 def pack_video(footage: Footage, short_side: int) -> bytes:
+    """Shrinks a video, and encodes it as the content of a record."""
     first = next(frames := _shrunk(footage, short_side))
     times = None if footage.clock.times is None else footage.clock.times.round(6).tolist()
     header = packed.Header(
@@ -58,5 +64,6 @@ def _shrunk(footage: Footage, short_side: int) -> Iterator[av.VideoFrame]:
     height, width = footage.geometry.shrunk(short_side)
     for _, (y, u, v, colours) in footage.pictures(range(footage.frames), (height, width)):
         frame = av.VideoFrame.from_ndarray(np.concatenate([y, u, v], axis=None).reshape(-1, width), "yuv420p")
-        frame.colorspace, frame.color_range = colours.space, ColorRange.JPEG if colours.full_range else ColorRange.MPEG
+        frame.colorspace = colours.space
+        frame.color_range = ColorRange.JPEG if colours.full_range else ColorRange.MPEG
         yield frame

@@ -39,7 +39,7 @@ class _Storage(NamedTuple):
 
 
 def load_checkpoint(path: Path) -> Any:
-    """What `torch.save` wrote, in either of its formats, with an array for each tensor."""
+    """Reads what `torch.save` wrote, in either of its formats, with an array for each tensor."""
     with path.open("rb") as file:
         is_zip = file.read(4) == b"PK\x03\x04"
         file.seek(0)
@@ -112,5 +112,6 @@ def _array(storage: _Storage, offset: int, shape: tuple[int, ...], strides: tupl
     if math.prod(shape) * width > len(storage.content):
         raise pickle.UnpicklingError
     # The constructor refuses a view that reaches outside the buffer.
-    start, steps = (storage.start + offset) * width, [stride * width for stride in strides]
+    start = (storage.start + offset) * width
+    steps = [stride * width for stride in strides]
     return np.ndarray(tuple(shape), storage.element_type, storage.content, start, steps)

@@ -16,6 +16,8 @@ from soar_jax.weights.pth import UnsafePickleError, load_checkpoint
 
 @dataclasses.dataclass(frozen=True)
 class Weights:
+    """Pretrained weights, and where they came from."""
+
     state_dict: dict[str, np.ndarray]
     digest: str  # of the file's content
     origin: str  # for messages
@@ -53,6 +55,7 @@ def read_weights(location: str, key: str, kept: AnyPath | None = None) -> Weight
 
 
 def keep_weights(weights: Weights, folder: AnyPath) -> None:
+    """Copies weights into a folder, from which `read_weights` can take them when their source has gone."""
     if not is_saved(path := _copy_of(weights.location, folder), weights.digest):
         arrays = {name: values.astype(np.float32) for name, values in weights.state_dict.items()}
         save_arrays(path, arrays | {"digest": np.array(weights.digest)}, weights.digest)

@@ -4,7 +4,8 @@ import jax
 import jax.numpy as jnp
 from flax import nnx
 
-from soar_jax.models.backbones.resnet import Backbone, ConvNorm, Maps, ResNet3D, ResNetSpec
+from soar_jax.models.backbones.base import Backbone, Maps
+from soar_jax.models.backbones.resnet import ConvNorm, ResNet3D, ResNetFamily, ResNetSpec
 from soar_jax.models.convolutions.conv3d import Conv3D, Triple
 
 _GROUPS, _WINDOW = 32, 8
@@ -29,24 +30,31 @@ class PyramidSpec(ResNetSpec):
         return Pyramid(self, frozen_stages, remat, rngs=rngs)
 
 
-class Fusion(nnx.Module):
+class LevelFusion(nnx.Module):
+    """Joins the two levels of the pyramid."""
+
     def __init__(self, width: int, *, rngs: nnx.Rngs) -> None:
         self.levels = nnx.List(ConvNorm(width, width, (1, 1, 1), groups=_GROUPS, rngs=rngs) for _ in range(2))
         self.joint = ConvNorm(2 * width, 2 * width, (1, 1, 1), rngs=rngs)
 
     def __call__(self, levels: tuple[jax.Array, jax.Array], train: bool) -> jax.Array:
+        """Maps the levels to one feature map."""
         parts = [jax.nn.relu(unit(x, train)) for unit, x in zip(self.levels, levels, strict=True)]
         return jax.nn.relu(self.joint(jnp.concatenate(parts, axis=-1), train))
 
 
-class Pyramid(Backbone):
+class Pyramid(ResNetFamily):
+    """A ResNet with TPN's neck."""
+
     def __init__(self, spec: ResNetSpec, frozen_stages: int, remat: bool, *, rngs: nnx.Rngs) -> None:
-        self.spec, self.frozen_stages, width = spec, frozen_stages, spec.features // 2
+        self.spec = spec
+        self.frozen_stages = frozen_stages
+        width = spec.features // 2
         self.trunk = ResNet3D(spec, frozen_stages, remat, rngs=rngs)
         self.spatial, self.side = (ConvNorm(width, 2 * width, (1, 3, 3), (1, 2, 2), rngs=rngs) for _ in range(2))
         self.temporal = nnx.List(Conv3D(2 * width, width, (3, 1, 1), groups=_GROUPS, rngs=rngs) for _ in range(2))
         self.upward = Conv3D(width, width, (3, 1, 1), rngs=rngs)
-        self.fusions = nnx.List(Fusion(width, rngs=rngs) for _ in range(2))
+        self.fusions = nnx.List(LevelFusion(width, rngs=rngs) for _ in range(2))
         self.output = ConvNorm(4 * width, 2 * width, (1, 1, 1), rngs=rngs)
 
     def maps(self, clips: jax.Array, train: bool) -> Maps:

@@ -1,28 +1,22 @@
-"""One configurable 3D ResNet. Every backbone is made of it."""
+"""One configurable 3D ResNet. Today's backbones are all made of it."""
 
 import dataclasses
 import math
-from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 
+from soar_jax.models.backbones.base import Backbone, BackboneSpec, Maps
+from soar_jax.models.backbones.resnet_weights import translate
 from soar_jax.models.convolutions.conv3d import Conv3D, Triple, exact_on_cpu, max_pool
 from soar_jax.models.norm import BatchNorm
-
-
-class Maps(NamedTuple):
-    """What a backbone makes of a batch of clips."""
-
-    final: jax.Array  # [B, T', H', W', D]
-    motion: jax.Array  # the map that DEAR's debiasing branches read
-    side: jax.Array | None = None  # a map that gets a classifier of its own in training
+from soar_jax.models.variables import StateDict, Variables
 
 
 @dataclasses.dataclass(frozen=True)
-class ResNetSpec:
+class ResNetSpec(BackboneSpec):
     """The defaults describe an image ResNet that sees each frame alone."""
 
     bottleneck: bool
@@ -39,53 +33,42 @@ class ResNetSpec:
         return self.width * 8 * (4 if self.bottleneck else 1)
 
     @property
-    def motion_features(self) -> int:
-        return self.features
-
-    @property
-    def side_features(self) -> int:
-        return 0
-
-    @property
     def strides(self) -> tuple[Triple, ...]:
-        """The five steps by which a clip shrinks on its way to the feature map."""
         in_space = (2, 2, *self.stage_strides[1:])
         in_time = (*self.time_strides[:2], *in_space[2:]) if self.cubic else (*self.time_strides, 1, 1)
         return tuple((t, s, s) for t, s in zip(in_time, in_space, strict=True))
 
-    def frames_fault(self, frames: int) -> str | None:
-        """What the number of frames in a clip must be, if this number will not do."""
+    def check_frames(self, frames: int) -> str | None:
         fewest = (self.time_strides[2] - 1) * math.prod(self.time_strides[:2]) + 1
         return f"at least {fewest}" if frames < fewest else None
 
-    def build(self, frozen_stages: int = 0, remat: bool = False, *, rngs: nnx.Rngs) -> "Backbone":
+    def build(self, frozen_stages: int = 0, remat: bool = False, *, rngs: nnx.Rngs) -> Backbone:
         return ResNet3D(self, frozen_stages, remat, rngs=rngs)
 
 
-class Backbone(nnx.Module):
-    """Maps normalised clips [B, T, H, W, 3] to a feature map [B, T', H', W', D] of the same dtype.
+class ResNetFamily(Backbone):
+    """A backbone that is made of ResNets, and so shares their freezing and their weights' names.
 
     With `frozen_stages` = n > 0, the stem and the first n stages keep their weights and statistics.
     """
 
     spec: ResNetSpec
     frozen_stages: int
-
-    def __call__(self, clips: jax.Array, train: bool) -> jax.Array:
-        return self.maps(clips, train).final
-
-    def maps(self, clips: jax.Array, train: bool) -> Maps:
-        raise NotImplementedError
+    is_plain_resnet = False  # whether an image network's weights can fill it
 
     def is_frozen(self, path: tuple[str | int, ...]) -> bool:
-        """Whether the variable at `path`, relative to this module, is left alone by training."""
         for part in ("stages", "laterals"):
             if part in path:
                 return self.frozen_stages > int(path[path.index(part) + 1])
         return "stem" in path and self.frozen_stages > 0
 
+    def import_weights(self, state_dict: StateDict, origin: str) -> Variables:
+        return {path[1:]: value for path, value in translate(state_dict, self, None, origin).items()}
+
 
 class ConvNorm(nnx.Module):
+    """A convolution, and its batch normalisation."""
+
     def __init__(
         self, inputs: int, outputs: int, size: Triple, stride: Triple = (1, 1, 1), groups: int = 1, *, rngs: nnx.Rngs
     ) -> None:
@@ -93,6 +76,7 @@ class ConvNorm(nnx.Module):
         self.bn = BatchNorm(outputs)
 
     def __call__(self, x: jax.Array, train: bool) -> jax.Array:
+        """Convolves and normalises [B, T, H, W, I]."""
         *size, inputs, outputs = self.conv.kernel.shape
         widening = max(*size, *self.conv.stride) == 1 and x.shape[-1] == inputs <= min(128, outputs // 4)
         if train and widening and exact_on_cpu(x):
@@ -105,7 +89,8 @@ class Block(nnx.Module):
     """A residual block: two 3x3 convolutions, or a bottleneck of 1x1, 3x3 and 1x1."""
 
     def __init__(self, spec: ResNetSpec, inputs: int, width: int, frames: int, stride: int, *, rngs: nnx.Rngs) -> None:
-        self.outputs, self.shift = 4 * width if spec.bottleneck else width, spec.shift
+        self.outputs = 4 * width if spec.bottleneck else width
+        self.shift = spec.shift
         strides = (stride if spec.cubic else 1, stride, stride)
         middle = (3 if spec.cubic else 1, 3, 3)
         if spec.bottleneck:
@@ -119,6 +104,7 @@ class Block(nnx.Module):
         self.downsample = ConvNorm(inputs, self.outputs, (1, 1, 1), strides, rngs=rngs) if reshapes else None
 
     def __call__(self, x: jax.Array, train: bool) -> jax.Array:
+        """Adds the block's residual to [B, T, H, W, I]."""
         y = self.conv2(jax.nn.relu(self.conv1(temporal_shift(x) if self.shift else x, train)), train)
         if self.conv3 is not None:
             y = self.conv3(jax.nn.relu(y), train)
@@ -126,26 +112,32 @@ class Block(nnx.Module):
 
 
 def temporal_shift(x: jax.Array) -> jax.Array:
-    """TSM (Lin et al., 2019): an eighth of the channels comes from the next frame, and an eighth from the last."""
+    """Takes an eighth of the channels from the next frame, and an eighth from the last (TSM; Lin et al., 2019)."""
     eighths = 8 * np.arange(x.shape[-1]) // x.shape[-1]
     padded = jnp.pad(x := jax.lax.optimization_barrier(x), ((0, 0), (1, 1), (0, 0), (0, 0), (0, 0)))
     return jnp.where(eighths == 0, padded[:, 2:], jnp.where(eighths == 1, padded[:, :-2], x))
 
 
-class ResNet3D(Backbone):
+class ResNet3D(ResNetFamily):
     """With `remat`, each block is computed again in the backward pass, instead of being kept in memory.
 
     `widening` is the share of channels that another path adds to the input of each stage.
     """
 
+    is_plain_resnet = True
+
     def __init__(
         self, spec: ResNetSpec, frozen_stages: int = 0, remat: bool = False, widening: float = 0, *, rngs: nnx.Rngs
     ) -> None:
-        self.spec, self.frozen_stages, self.remat = spec, frozen_stages, remat
+        self.spec = spec
+        self.frozen_stages = frozen_stages
+        self.remat = remat
         self.stem = ConvNorm(3, spec.width, (spec.stem_time_kernel, 7, 7), (spec.time_strides[0], 2, 2), rngs=rngs)
-        stages, inputs = [], spec.width
+        stages = []
+        inputs = spec.width
         for stage, (time_kernels, stride) in enumerate(zip(spec.time_kernels, spec.stage_strides, strict=True)):
-            blocks, inputs = [], round(inputs * (1 + widening))
+            blocks = []
+            inputs = round(inputs * (1 + widening))
             for index, frames in enumerate(time_kernels):
                 blocks.append(Block(spec, inputs, spec.width * 2**stage, frames, 1 if index else stride, rngs=rngs))
                 inputs = blocks[-1].outputs
@@ -159,7 +151,8 @@ class ResNet3D(Backbone):
         return Maps(x, x)
 
     def run_stem(self, clips: jax.Array, train: bool) -> jax.Array:
-        step, train = self.spec.time_strides[1], train and not self.frozen_stages
+        step = self.spec.time_strides[1]
+        train = train and not self.frozen_stages
         if self.spec.cubic:
             x = max_pool(self.stem(clips, train), (3, 3, 3), (step, 2, 2))
         else:

@@ -6,7 +6,8 @@ import jax
 import jax.numpy as jnp
 from flax import nnx
 
-from soar_jax.models.backbones.resnet import Backbone, Maps, ResNet3D, ResNetSpec
+from soar_jax.models.backbones.base import Backbone, Maps
+from soar_jax.models.backbones.resnet import ResNet3D, ResNetFamily, ResNetSpec
 from soar_jax.models.convolutions.conv3d import Conv3D, Triple
 
 _FRAME_RATIO, _WIDTH_RATIO = 4, 8
@@ -27,18 +28,20 @@ class SlowFastSpec(ResNetSpec):
     def strides(self) -> tuple[Triple, ...]:
         return ((2, 2, 2), (2, 2, 2), *super().strides[2:])
 
-    def frames_fault(self, frames: int) -> str | None:
+    def check_frames(self, frames: int) -> str | None:
         return f"a multiple of {_FRAME_RATIO}" if frames % _FRAME_RATIO else None
 
     def build(self, frozen_stages: int = 0, remat: bool = False, *, rngs: nnx.Rngs) -> Backbone:
         return SlowFast(self, frozen_stages, remat, rngs=rngs)
 
 
-class SlowFast(Backbone):
+class SlowFast(ResNetFamily):
     """Its feature map has the fast path's channels, averaged over each slow frame, and then the slow path's."""
 
     def __init__(self, spec: ResNetSpec, frozen_stages: int, remat: bool, *, rngs: nnx.Rngs) -> None:
-        self.spec, self.frozen_stages, width = spec, frozen_stages, spec.width // _WIDTH_RATIO
+        self.spec = spec
+        self.frozen_stages = frozen_stages
+        width = spec.width // _WIDTH_RATIO
         inflated = tuple((3,) * len(stage) for stage in spec.time_kernels)
         fast = dataclasses.replace(spec, width=width, stem_time_kernel=5, time_kernels=inflated)
         self.slow_path = ResNet3D(spec, frozen_stages, remat, widening=2 / _WIDTH_RATIO, rngs=rngs)
@@ -49,7 +52,8 @@ class SlowFast(Backbone):
         )
 
     def maps(self, clips: jax.Array, train: bool) -> Maps:
-        slow, fast = self.slow_path.run_stem(clips[:, ::_FRAME_RATIO], train), self.fast_path.run_stem(clips, train)
+        slow = self.slow_path.run_stem(clips[:, ::_FRAME_RATIO], train)
+        fast = self.fast_path.run_stem(clips, train)
         for stage, lateral in enumerate(self.laterals):
             slow = self.slow_path.run_stage(stage, jnp.concatenate([slow, lateral(fast)], axis=-1), train)
             fast = self.fast_path.run_stage(stage, fast, train)

@@ -33,11 +33,13 @@ def conv_frames(frames: jax.Array, kernel: jax.Array, stride: int, margin: int) 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(2, 3))
 def _tuned(frames: jax.Array, kernel: jax.Array, stride: int, margin: int) -> jax.Array:
-    (inputs, outputs), tile = kernel.shape[2:], _tile(frames, kernel, stride)
+    (inputs, outputs) = kernel.shape[2:]
+    tile = _tile(frames, kernel, stride)
     native = functools.partial(_native, frames, kernel, stride, margin)
 
     def by_tiles() -> jax.Array:
-        mixed, chunks = winograd.mix_kernel(kernel, tile), _chunks(frames, _chunk_size(frames))
+        mixed = winograd.mix_kernel(kernel, tile)
+        chunks = _chunks(frames, _chunk_size(frames))
         convolve = functools.partial(winograd.convolve_frames, mixed=mixed, tile=tile, margin=margin)
         return convolve(frames) if len(chunks) == 1 else lax.collapse(lax.map(convolve, chunks), 0, 2)
 
@@ -106,7 +108,8 @@ def _by_input(frames: jax.Array, kernel: jax.Array, cotangent: jax.Array, stride
         mirrored = lax.optimization_barrier(kernel[::-1, ::-1].swapaxes(2, 3))
         return conv_frames(cotangent, mirrored, 1, len(kernel) - 1 - margin)
     # Each tap reaches one of the stride x stride interleaved grids of the input. XLA would multiply the gaps as well.
-    (count, rows, columns, outputs), reach = cotangent.shape, (len(kernel) - 1) // stride + 1
+    (count, rows, columns, outputs) = cotangent.shape
+    reach = (len(kernel) - 1) // stride + 1
     grids: dict[tuple[int, int], Any] = dict.fromkeys(itertools.product(range(stride), range(stride)), 0)
     for i, j in itertools.product(range(len(kernel)), repeat=2):
         tap = (cotangent.reshape(-1, outputs) @ kernel[i, j].T).reshape(count, rows, columns, -1)
@@ -146,7 +149,8 @@ def _by_kernel(frames: jax.Array, kernel: jax.Array, cotangent: jax.Array, strid
 
 def _in_blocks(pixels: jax.Array, first: int) -> jax.Array:
     """[..., H, W, C, ...], with H as axis `first`, to [..., H / 2, W / 2, 4C, ...]."""
-    before, (height, width, channels, *after) = pixels.shape[:first], pixels.shape[first:]
+    before = pixels.shape[:first]
+    (height, width, channels, *after) = pixels.shape[first:]
     pixels = pixels.reshape(*before, height // 2, 2, width // 2, 2 * channels, *after)
     return lax.collapse(pixels.swapaxes(first + 1, first + 2), first + 2, first + 4)
 

@@ -66,18 +66,19 @@ def conv3d(x: jax.Array, kernel: jax.Array, stride: Triple) -> jax.Array:
 
 def _over_frames(taps: list[jax.Array], kernel: jax.Array, stride: int) -> jax.Array:
     """A 2D convolution, with the frames that the kernel spans as channels."""
-    x, kernel = jnp.concatenate(taps, axis=-1), lax.collapse(jnp.moveaxis(kernel, 0, 2), 2, 4)
+    x = jnp.concatenate(taps, axis=-1)
+    kernel = lax.collapse(jnp.moveaxis(kernel, 0, 2), 2, 4)
     y = conv_frames(lax.collapse(x, 0, 2), kernel, stride, len(kernel) // 2)
     return y.reshape(*x.shape[:2], *y.shape[1:])
 
 
 def exact_on_cpu(x: jax.Array) -> bool:
-    """Whether to use the shortcuts that need float32 products, and that are measured only on a CPU."""
+    """Tells whether to use the shortcuts that need float32 products, and that are measured only on a CPU."""
     return x.dtype == jnp.float32 and jax.default_backend() == "cpu" and not jax.export.is_symbolic_dim(x.shape[0])
 
 
 def matmul(x: jax.Array, matrix: jax.Array) -> jax.Array:
-    """[..., I] @ [I, O] as one 2D product, whose gradients need no transposed copies."""
+    """Computes [..., I] @ [I, O] as one 2D product, whose gradients need no transposed copies."""
     return (x.reshape(-1, x.shape[-1]) @ matrix).reshape(*x.shape[:-1], matrix.shape[-1])
 
 

@@ -31,15 +31,17 @@ def _transforms(tile: int, taps: int, axes: int) -> _Transforms:
 
 
 def mix_kernel(kernel: jax.Array, tile: int) -> jax.Array:
-    """[k, k, I, O] to [n², I, O]."""
+    """Transforms a kernel [k, k, I, O] into Winograd's domain, [n², I, O]."""
     taps = kernel.shape[0]
     return (_transforms(tile, taps, 2).kernel @ kernel.reshape(taps**2, -1)).reshape(-1, *kernel.shape[2:])
 
 
 def convolve_frames(frames: jax.Array, mixed: jax.Array, tile: int, margin: int) -> jax.Array:
-    """The convolution of [F, H, W, I], padded by `margin`, with a mixed kernel."""
-    (count, *size, channels), side = frames.shape, math.isqrt(len(mixed))
-    overlap, transforms = side - tile, _transforms(tile, side - tile + 1, 2)
+    """Convolves [F, H, W, I], padded by `margin`, with a mixed kernel."""
+    (count, *size, channels) = frames.shape
+    side = math.isqrt(len(mixed))
+    overlap = side - tile
+    transforms = _transforms(tile, side - tile + 1, 2)
     height, width = (length + 2 * margin - overlap for length in size)
     rows, columns = -(-height // tile), -(-width // tile)
     padding = [
@@ -56,9 +58,10 @@ def convolve_frames(frames: jax.Array, mixed: jax.Array, tile: int, margin: int)
 
 
 def convolve_time(x: jax.Array, kernel: jax.Array) -> jax.Array:
-    """Of [B, T, H, W, I], with T a multiple of 4 and a frame of padding at both ends, with a kernel [3, I, O]."""
+    """Convolves [B, T, H, W, I] with a kernel [3, I, O]. T is a multiple of 4, and both ends get a frame of padding."""
     x = jax.lax.optimization_barrier(x)  # or XLA would compute it again for each of the six mixtures
-    transforms, padded = _transforms(4, 3, 1), jnp.pad(x, ((0, 0), (1, 1), (0, 0), (0, 0), (0, 0)))
+    transforms = _transforms(4, 3, 1)
+    padded = jnp.pad(x, ((0, 0), (1, 1), (0, 0), (0, 0), (0, 0)))
 
     def mix(matrix: np.ndarray, parts: list[jax.Array]) -> list[jax.Array]:
         return [

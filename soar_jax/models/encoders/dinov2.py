@@ -2,12 +2,16 @@
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import nnx
 
 from soar_jax.models.convolutions.conv3d import matmul
+from soar_jax.models.variables import StateDict, Variables, from_torch, refuse_misfit
 
 PATCH, WIDTH = 14, 384
-_HEADS, _LAYERS, _TRAINED_GRID = 6, 12, 37
+_HEADS = 6
+_LAYERS = 12
+_TRAINED_GRID = 37
 _PROJECTIONS = [f"attention.attention.{name}" for name in ("query", "key", "value")]
 Tensors = dict[str, jax.Array]
 
@@ -34,18 +38,30 @@ SHAPES = {
 }
 
 
-def variable_name(key: str) -> str:
+def _variable_name(key: str) -> str:
     return key.replace(".", "_")
 
 
+def translate_dinov2(state_dict: StateDict, origin: str) -> Variables:
+    """Returns values for every variable of a `Dinov2`. A missing, extra or misshapen key is an error."""
+    found = {key: np.asarray(value, np.float32) for key, value in state_dict.items() if key != "embeddings.mask_token"}
+    found |= {key: from_torch(value) for key, value in found.items() if key.endswith(".weight")}
+    misshapen = [key for key, shape in SHAPES.items() if key in found and found[key].shape != shape]
+    refuse_misfit(origin, sorted(set(SHAPES) - set(found)), sorted(set(found) - set(SHAPES)), misshapen)
+    return {("tensors", _variable_name(key)): value for key, value in found.items()}
+
+
 class Dinov2(nnx.Module):
+    """The network, with zeros until it is given its pretrained weights."""
+
     def __init__(self) -> None:
-        self.tensors = nnx.Dict({variable_name(key): nnx.Param(jnp.zeros(shape)) for key, shape in SHAPES.items()})
+        self.tensors = nnx.Dict({_variable_name(key): nnx.Param(jnp.zeros(shape)) for key, shape in SHAPES.items()})
 
     def __call__(self, images: jax.Array) -> jax.Array:
-        """Normalised images [B, S, S, 3], with S a multiple of 14, to their class tokens in float32, [B, 384]."""
-        tensors = {key: self.tensors[variable_name(key)].get_value() for key in SHAPES}
-        count, grid = images.shape[0], images.shape[1] // PATCH
+        """Maps normalised images [B, S, S, 3], with S a multiple of 14, to float32 class tokens [B, 384]."""
+        tensors = {key: self.tensors[_variable_name(key)].get_value() for key in SHAPES}
+        count = images.shape[0]
+        grid = images.shape[1] // PATCH
         patches = images.reshape(count, grid, PATCH, grid, PATCH, 3).swapaxes(2, 3).reshape(count, grid**2, -1)
         first, places = jnp.split(tensors["embeddings.position_embeddings"], [1], axis=1)
         places = places.reshape(_TRAINED_GRID, _TRAINED_GRID, WIDTH)
