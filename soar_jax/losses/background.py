@@ -42,8 +42,7 @@ def _sort(arrays: Sequence[jax.Array]) -> list[jax.Array]:
     """Sorts element-wise with minima and maxima alone. XLA fuses them and drops those that feed unused ranks."""
     ranked = list(arrays)
     for i, j in _comparisons(len(ranked)):
-        ranked[i] = jnp.minimum(ranked[i], ranked[j])
-        ranked[j] = jnp.maximum(ranked[i], ranked[j])
+        ranked[i], ranked[j] = jnp.minimum(ranked[i], ranked[j]), jnp.maximum(ranked[i], ranked[j])
     return ranked
 
 
