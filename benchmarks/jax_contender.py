@@ -17,6 +17,7 @@ from soar_jax.config.options import LossOptions, ModelOptions, StepOptions
 from soar_jax.config.settings import SETTINGS
 from soar_jax.data.preprocess import rgb_clips
 from soar_jax.data.raw import RawClip, canvas_side
+from soar_jax.data.views import EvaluationViewer
 from soar_jax.inference.compiled import CompiledEncoder
 from soar_jax.models.encoders.recognizers import RecognizerEncoder
 from soar_jax.runtime.devices import compute_dtype
@@ -35,6 +36,7 @@ def make_settings(case: Case) -> dict[str, Any]:
         "model.precision": "bfloat16" if "bfloat16" in case.setting else "float32",
         "clip.frames": case.frames,
         "clip.size": case.size,
+        "clip.short_side": case.size,
         "train.batch_size": case.clips,
     }
 
@@ -94,7 +96,7 @@ def time_network(case: Case) -> None:
         for path, variable in nnx.to_flat_state(nnx.state(model)):
             variable.set_value(weights.pop(path))
         dtype = compute_dtype(shape.losses.precision)
-        forward = CompiledEncoder(RecognizerEncoder(model.recognizer), case.size, dtype, views=30, mesh=mesh)
+        forward = CompiledEncoder(RecognizerEncoder(model.recognizer), EvaluationViewer.of(settings), dtype, mesh)
         size = min(forward.batch_size, case.clips)
         parts = [RawClip(*(x[start : start + size] for x in batch.clips)) for start in range(0, case.clips, size)]
 

@@ -8,6 +8,7 @@ DATA holds the class folders of train, test and unknown. Calling again carries o
 
 import argparse
 import collections
+import dataclasses
 import re
 from pathlib import Path
 
@@ -18,8 +19,8 @@ from tabulate import tabulate
 from soar_jax import detection_metrics
 from soar_jax.config import load_config
 from soar_jax.data.video_sets import verify
+from soar_jax.experiment.encoded.network import NetworkRun
 from soar_jax.experiment.train import trained
-from soar_jax.experiment.trained_run import TrainedRun
 from soar_jax.models.variables import dotted
 from soar_jax.runtime.devices import keep_compilations
 from soar_jax.runtime.memory import restart_with_tuned_allocator
@@ -61,7 +62,7 @@ def run(data: Path, out: Path, method: str, seed: int, shift: bool) -> tuple[dic
         sets |= {"train": inputs.parts["train"]} if method == "anchored" else {}
         for name, source in _SHIFTED.items() if shift else ():
             sets[name] = verify(name, read_source(source.format(data), "test"), 0, 0)
-        encoders = TrainedRun(inputs.run, folder)
+        encoders = NetworkRun(inputs.run, folder)
         for name, videos in sets.items():
             encoders.encode_set(name, videos.fingerprint, lambda videos=videos: videos)  # type: ignore[misc]
     jax.clear_caches()
@@ -77,8 +78,8 @@ def run(data: Path, out: Path, method: str, seed: int, shift: bool) -> tuple[dic
 
 def to_outputs(saved: dict[str, Arrays]) -> dict[str, Outputs]:
     """Makes each set's outputs from its saved arrays."""
-    fields = ("ids", "labels", "groups", "logits", "view_features", "features")
-    return {name: Outputs(**{field: arrays[field] for field in fields}, encoded={}) for name, arrays in saved.items()}
+    unnamed = {name: Outputs.unnamed(arrays["logits"], arrays["view_features"]) for name, arrays in saved.items()}
+    return {name: dataclasses.replace(outputs, labels=saved[name]["labels"]) for name, outputs in unnamed.items()}
 
 
 def measure(saved: dict[str, Arrays], scorer: Scorer, classes: list[str], evidence: str | None) -> Figures:
@@ -153,7 +154,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("data", type=Path)
     parser.add_argument("out", type=Path)
-    others = [name for name in METHODS if name != "anchored"]
+    others = [name for name in METHODS if name not in ("anchored", "focus")]
     parser.add_argument("--methods", nargs="+", choices=others, default=others)
     parser.add_argument("--seeds", type=int, default=3)
     options = parser.parse_args()

@@ -1,9 +1,10 @@
-"""The method `anchored` on your own videos, from ImageNet weights. docs/results.md has the figures of `small`.
+"""The method `focus` on your own videos. docs/results.md has its figures.
 
 python launch/train.py --config=configs/custom.py[:small] --config.data.train=SOURCE
     [--config.data.test=SOURCE] [--config.data.unknown=SOURCE]
 
-Without a variant it trains an I3D-R50 and wants an accelerator. `small` suits a laptop.
+`focus` trains no network, and is the same in both variants. The other settings are for --config.method=anchored and
+the papers' methods, which start from ImageNet weights: an I3D-R50 for an accelerator, or in `small` a ResNet-18.
 """
 
 from ml_collections import ConfigDict
@@ -14,7 +15,7 @@ from soar_jax.runtime.errors import SoarError
 
 def get_config(variant: str = "") -> ConfigDict:
     config = default_config()
-    config.method = "anchored"
+    config.method = "focus"
     # Direction can define a class, so mirroring is left to those who know that theirs does not.
     config.clip.update(sampler="centred", flip=False)
     # Phones and cameras differ in their frame rates and shapes.

@@ -3,7 +3,9 @@
 import numpy as np
 
 from soar_jax.scoring.outputs import Outputs
-from soar_jax.scoring.scores import Reference
+from soar_jax.scoring.scores import SCORES, Reference
+
+NETWORK_SCORES = [name for name in SCORES if name != "strangeness"]
 
 
 def make_sets(classes, features=20, per_class=30, views=2, evidence="exp", seed=0):

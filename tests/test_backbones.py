@@ -75,7 +75,7 @@ def test_all_of_soars_heads_train_every_parameter(name, slim):
 @pytest.mark.parametrize("name", NAMES)
 def test_every_method_fits_with_outliers(name, slim):
     clips, labels, _ = batch()
-    for method in sorted(set(METHODS) - {"soar", "edl"}):
+    for method in sorted(set(METHODS) - {"soar", "edl", "focus"}):
         config = make(f"model.backbone={name} method={method}")[0]
 
         def terms(config=config):

@@ -15,10 +15,11 @@ from soar_jax import read_frames
 from soar_jax.config import default_config, load_config
 from soar_jax.config.options import ClipOptions, LoaderOptions
 from soar_jax.data import preprocess as preprocessing
-from soar_jax.data.canvas import cut_views, decode_all
+from soar_jax.data.canvas import cut_views
 from soar_jax.data.loader import known_batches, outlier_batches
 from soar_jax.data.preprocess import rgb_clips
 from soar_jax.data.raw import stack
+from soar_jax.data.viewing import decode_all
 from soar_jax.data.views import EvaluationViewer, SceneViewer, training_view
 from soar_jax.inference.batching import encode_all
 from soar_jax.runtime import hosts
@@ -188,7 +189,7 @@ def test_every_view_is_served_and_equal_views_only_once(videos):
         seen.append(len(raw.luma))
         return {"luma": raw.luma}
 
-    network.batch_size, paths = 4, [video.media.path for video in videos.videos[:3]]
+    network.batch_size, network.small_batch_size, paths = 4, 4, [video.media.path for video in videos.videos[:3]]
     viewer = EvaluationViewer(ClipOptions(**clip), 3, 1)
     decoded = decode_all(["absent", *paths[:2], "absent", paths[2], "absent"], footage, viewer, workers=2)
     results = list(encode_all([network], decoded))

@@ -62,7 +62,7 @@ def test_overrides_are_read_by_the_type_of_the_setting():
         ("train.epochs=2.5", "config.train.epochs must be a whole number"),
         ("clip.flip=maybe", "True or False"),
         ("model.backbone=i3d", "backbone must be one of i3d_r50"),
-        ("method=sore", "one of anchored, soar, edl, softmax"),
+        ("method=sore", "one of focus, anchored, soar, edl, softmax"),
         ("train.learning_rate=nan", "learning_rate must be above 0"),
         ("train.batch_size=24", "multiple of config.train.microbatch_size"),
         ("model.backbone=i3d_r50 clip.frames=4", "at least 5"),

@@ -13,11 +13,14 @@ from synthetic import make_sets
 from videos import waves, write_classes, write_video
 
 import soar_jax
+from soar_jax.data.overlap import Roster, find_overlaps
+from soar_jax.data.video_sets import verify
 from soar_jax.scoring import anchored, scene_bias
 from soar_jax.scoring.analysis import analyse
 from soar_jax.scoring.outputs import Outputs
 from soar_jax.scoring.scores import SCORES
 from soar_jax.scoring.threshold import Calibration
+from soar_jax.sources.listing import read_source
 
 
 def overlaps(run):
@@ -68,7 +71,7 @@ def test_a_rare_class_gets_a_kernel_centre(monkeypatch):
     monkeypatch.setattr(anchored, "_FEWEST_CENTRES", 32)
     labels, rng = np.repeat([0, 1], [2000, 2]), np.random.default_rng(0)
     features = rng.standard_normal((2002, 1, 64)) + 2 * rng.standard_normal((2, 1, 64))[labels]
-    assert anchored.fit_regression(features, labels, 2).regression(features[-2:])[:, 0, 1].min() > 0.9
+    assert anchored.fit_regression(features, labels, 2).regression(features[-2:])[:, 0, 1].min() > 0.98
 
 
 def test_check_finds_a_video_in_two_classes(tmp_path):
@@ -170,3 +173,12 @@ def test_what_was_passed_over_reaches_the_metrics(data, run, tmp_path, no_more_r
     sentence = "Passed over 1 file(s) not named like videos: cam.xyz"
     assert json.loads((run / "metrics.json").read_text())["passed_over"] == {"unknown/unknown": [sentence]}
     assert sentence in soar("predict", "--workdir", run, tmp_path / "other")[1]
+
+
+def test_a_group_in_another_case_is_the_same_group(data, tmp_path):
+    for name, group in (("train", "Anna B"), ("test", "anna  b.")):
+        rows = [f"{label}/{n}.mp4,{label},{group if n else name}" for label in ("run", "jump") for n in (0, 1)]
+        (tmp_path / f"{name}.csv").write_text("\n".join(["path,label,group", *rows]))
+    sources = {name: read_source(f"{tmp_path / name}.csv::root={data / 'train'}", name) for name in ("train", "test")}
+    (found,) = find_overlaps({name: Roster.of(verify(name, videos, 0, 0)) for name, videos in sources.items()})
+    assert (found.groups, found.videos_in_groups) == (1, 2)

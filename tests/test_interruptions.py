@@ -17,7 +17,7 @@ from commands import soar
 from runs import answer, settings_for
 
 from soar_jax.experiment import train
-from soar_jax.inference import export, stored
+from soar_jax.inference import export, model_files
 
 pytestmark = pytest.mark.usefixtures("no_more_reports")
 SMALL = {"method": "edl", "data.unknown": "", "clip.size": 16, "train.batch_size": 8, "test.clips": 1}
@@ -114,9 +114,9 @@ def answers(data):
     known = {}
 
     def of_model(folder):
-        if not stored.has_model(folder):
+        if not model_files.has_model(folder):
             return None
-        key = json.dumps(stored.read_files(folder).record)  # it has the weights' checksum, which reading verifies
+        key = json.dumps(model_files.read_files(folder).record)  # it has the weights' checksum, which reading verifies
         if key not in known:
             known[key] = answer(folder, data)
         return known[key]

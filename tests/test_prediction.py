@@ -14,7 +14,7 @@ import pytest
 from commands import soar
 from PIL import Image
 from runs import metrics_of
-from synthetic import make_sets
+from synthetic import NETWORK_SCORES, make_sets
 from videos import footage, waves, write_video
 
 import soar_jax
@@ -33,7 +33,9 @@ def test_evaluate_predict_python_and_the_export_give_one_score(data, finished, m
     files = [data / "test" / name for name in evaluated["ids"]]
     assert soar("export", "--workdir", workdir, "--out", out)[0] == 0
     lines = [json.loads(line) for line in soar("predict", "--workdir", out, "--json", data / "test")[1].splitlines()]
-    assert [list(line) for line in lines] == [["path", "label", "unknown", "score", "threshold", "top"]] * 6
+    assert [list(line) for line in lines] == [
+        ["path", "label", "unknown", "score", "threshold", "top", "idle", "stranger"]
+    ] * 6
     network = jax.export.deserialize(bytearray((out / "network.jaxexport").read_bytes()))
     logits = network.call(np.concatenate([model.clips(file) for file in files]))["logits"].reshape(6, 2, 3).mean(1)
     for scores in (
@@ -71,7 +73,7 @@ def test_a_bad_file_is_named_while_the_rest_go_on(data, finished, tmp_path, monk
     (tmp_path / "empty.mp4").touch()
     (tmp_path / "folder").mkdir()
     status, output = soar("predict", "--workdir", finished[0], "--csv", "=1+1.mp4", "empty.mp4", "folder", 'a,"b".mp4')
-    rows = [row for row in csv.reader(output.splitlines()) if len(row) == 5]
+    rows = [row for row in csv.reader(output.splitlines()) if len(row) == 7]
     assert status == 1 and "empty.mp4: it is empty" in output and "no videos in folder" in output
     assert [row[0] for row in rows] == ["path", "'=1+1.mp4", 'a,"b".mp4'] and rows[1][1:] == rows[2][1:]
 
@@ -88,7 +90,7 @@ def test_a_timeline_merges_the_verdicts_on_its_windows(finished, model, tmp_path
         dark = raw.luma.max((1, 2, 3)) < 30
         return {"logits": np.where(dark[:, None], -9.0, [0, 9.0, 0]), "view_features": np.zeros((len(dark), 1))}
 
-    darkness.batch_size = 3
+    darkness.batch_size = darkness.small_batch_size = 3
     monkeypatch.setattr(model, "_encoders", [darkness])
     segments = [(s.start, s.end, s.unknown or s.label) for s in model.timeline(file)]
     assert segments == [(0, 1.6, "run"), (1.6, 2.4, True), (2.4, 4.08, "run")]
@@ -106,14 +108,14 @@ def test_an_explanation_shows_the_clips_and_overwrites_nothing(data, finished, m
         assert gif.n_frames == 8 and 1 < np.abs(drawn - model.clips(file)[0, 0]).mean() < 60
 
 
-@pytest.mark.parametrize("name", SCORES)
+@pytest.mark.parametrize("name", NETWORK_SCORES)
 def test_a_saved_model_keeps_each_scores_fitted_state(name, model, finished):
     reference, sets = make_sets(["a", "b", "c"], evidence="exp" if name == "uncertainty" else None)
     if name == "bnn_svi":
         reference.head.update({f"{key}_rho": value - 3 for key, value in list(reference.head.items())})
     scorer = SCORES[name](reference)
     judge = dataclasses.replace(model._stored.judge, scorer=scorer)
-    files = stored.to_files(model._stored._replace(judge=judge), "")
+    files = stored.to_files(dataclasses.replace(model._stored, judge=judge), "")
     restored = stored.from_files(files._replace(record=json.loads(json.dumps(files.record))), "").judge.scorer
     np.testing.assert_allclose(restored(sets["test"]), scorer(sets["test"]), rtol=1e-6)
 

@@ -35,11 +35,13 @@ addEventListener("load", () => { document.title = JSON.stringify({
 
 
 class BlackPictures:
+    explanation = ""
+
     def still(self, name, row):
         return gallery.Still(np.zeros((8, 8, 3)), 1)
 
     def insights(self, chosen):
-        return [gallery.Insight(*video, *np.zeros((2, 8, 8, 3)), np.zeros((8, 8))) for video in chosen]
+        return [gallery.Insight(*video, {"Frame": np.zeros((8, 8, 3))}) for video in chosen]
 
 
 @pytest.fixture(scope="module")

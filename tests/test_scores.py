@@ -7,7 +7,7 @@ import scipy.stats
 import torch
 from scipy.spatial.distance import cosine, euclidean
 from sklearn import covariance, decomposition, neighbors, preprocessing
-from synthetic import make_sets
+from synthetic import NETWORK_SCORES, make_sets
 
 from soar_jax import SoarError, detection_metrics
 from soar_jax.experiment.evaluate import _without_overlap
@@ -36,7 +36,7 @@ def first(videos, rows):
     return Outputs(**{f.name: columns[f.name][rows] for f in dataclasses.fields(videos) if f.name in columns})
 
 
-@pytest.mark.parametrize("name", SCORES)
+@pytest.mark.parametrize("name", NETWORK_SCORES)
 def test_unknown_videos_score_higher_and_no_score_depends_on_other_videos(name):
     reference, sets = reference_for(name, features=100, per_class=150)
     known, unknown = (score(name, reference, sets[kind]) for kind in ("test", "unknown/unknown"))
@@ -46,7 +46,7 @@ def test_unknown_videos_score_higher_and_no_score_depends_on_other_videos(name):
     )
 
 
-@pytest.mark.parametrize("name", SCORES)
+@pytest.mark.parametrize("name", NETWORK_SCORES)
 @pytest.mark.parametrize("constant", [False, True])
 def test_one_video_a_class_or_constant_features_give_finite_scores(name, constant):
     reference, sets = reference_for(name, per_class=1)

@@ -12,7 +12,7 @@ from typing import Any
 from tabulate import tabulate
 from tqdm import tqdm
 
-from soar_jax.inference.model import Model, Prediction
+from soar_jax.inference.model import Model, Prediction, describe_answer
 from soar_jax.runtime.errors import SoarError
 from soar_jax.runtime.storage import spreadsheet_text
 from soar_jax.runtime.terminal import printable, say, warn
@@ -20,6 +20,7 @@ from soar_jax.sources.listing import read_videos
 from soar_jax.video.media import WHOLE, Video
 
 Row = dict[str, Any]
+_HEADINGS = {"label": "answer", "stranger": "known videos that look stranger"}
 
 
 def print_answers(
@@ -35,7 +36,8 @@ def print_answers(
     videos = list(_videos(paths, report))
     rows = _segments(model, videos, report) if timeline else _predictions(model, videos, report, explanations)
     has_times = timeline or any(map(_stretch, videos))
-    columns = ["path", *(["start", "end"] if has_times else []), "label", "unknown", "score", "threshold"]
+    columns = ["path", *(["start", "end"] if has_times else []), "label", "unknown", "score", "threshold", "idle"]
+    columns += [] if timeline else ["stranger"]
     {"json": _print_json, "csv": _print_csv, "table": _print_table}[style](rows, columns)
     if faults:
         warn(f"{len(faults)} could not be read.")
@@ -66,9 +68,11 @@ def _predictions(
             continue
         row = {"path": video.media.name} | _stretch(video) | dataclasses.asdict(result)
         if explanations:
-            model.explain(video, out := _unused_name(*explanations, Path(video.media.name).stem))
-            warn(f"Saved {out}")
-            row["explanation"] = str(out)
+            explanation = model.explain(video, out := _unused_name(*explanations, Path(video.media.name).stem))
+            warn(
+                f"Saved {out}" + (f". It is most like {', '.join(explanation.nearest)}" if explanation.nearest else "")
+            )
+            row |= {"explanation": str(out), "nearest": explanation.nearest}
         yield row
 
 
@@ -117,12 +121,14 @@ def _csv_cell(value: Any) -> Any:
 def _print_table(rows: Iterator[Row], columns: list[str]) -> None:
     def shown(row: Row) -> list[str]:
         times = [_minutes(row.get(key)) for key in ("start", "end") if key in columns]
-        answer = f"unknown (nearest: {row['label']})" if row["unknown"] else row["label"]
+        answer = describe_answer(row["label"], row["unknown"], row["idle"])
         cells = [row["path"], *times, answer, f"{row['score']:.4g}", f"{row['threshold']:.4g}"]
+        if "stranger" in columns:
+            cells.append("" if row["stranger"] is None else f"{row['stranger']:.0%}")
         return ["".join(letter if letter.isprintable() else "?" for letter in cell) for cell in cells]
 
     if body := [shown(row) for row in rows]:
-        headings = ["answer" if key == "label" else key for key in columns if key != "unknown"]
+        headings = [_HEADINGS.get(key, key) for key in columns if key not in ("unknown", "idle")]
         say(tabulate(body, headings, disable_numparse=True))
 
 

@@ -36,6 +36,8 @@ _NAMED_ELSEWHERE = _ANY  # the choices are listed beside their code, and `check_
 _POSITIVE = Rule("above 0", lambda value: 0 < value < math.inf)
 _NOT_NEGATIVE = Rule("0 or more", lambda value: 0 <= value < math.inf)
 
+_VJEPA2 = "hf:facebook/vjepa2-vitl-fpc64-256@b3c1679b7c34d3255ef3547f27c7b226aefab26f"
+
 # The defaults are the SOAR paper's, with its released code filling the gaps.
 SETTINGS: dict[str, tuple[Any, Rule]] = {
     "method": ("soar", _NAMED_ELSEWHERE),
@@ -70,6 +72,7 @@ SETTINGS: dict[str, tuple[Any, Rule]] = {
     "model.precision": ("auto", _one_of("auto", "float32", "bfloat16")),
     "model.remat": (False, _ANY),
     "anchor.weights": ("hf:facebook/dinov2-small", Rule("set", bool)),
+    "focus.weights": (_VJEPA2, Rule("set", bool)),
     "adrecon.enabled": (True, _ANY),
     "adrecon.background": (True, _ANY),
     "adrecon.uncertainty_weighting": (True, _ANY),
@@ -120,7 +123,7 @@ def microbatch_size(settings: Settings) -> int:
 
 def is_finetuning(settings: Settings) -> bool:
     """Tells whether the outliers come in only after a baseline has been trained without them."""
-    return bool(settings["data.outliers"] and settings["finetune.epochs"])
+    return bool(settings["data.outliers"] and settings["finetune.epochs"] and settings["method"] != "focus")
 
 
 def epochs(settings: Settings) -> int:

@@ -1,66 +1,38 @@
 """Decodes views onto a canvas of fixed size, so that no video's size makes the device recompile."""
 
 import collections
-import itertools
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from typing import NamedTuple, TypeVar
+import dataclasses
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from soar_jax.data.raw import RawClip, canvas_side
-from soar_jax.data.views import View, Viewer, Window
-from soar_jax.runtime.errors import UnreadableVideoError
-from soar_jax.runtime.parallel import ordered_map
-from soar_jax.video.colour import colour_matrix
+from soar_jax.video.colour import Jitter, colour_matrix
 from soar_jax.video.footage import Footage
-from soar_jax.video.pictures import Picture
+from soar_jax.video.pictures import Picture, Size
 
-Item = TypeVar("Item")
-
-
-class Decoded(NamedTuple):
-    """The views of one video or window. Views that coincide, as a short video's do, share a clip."""
-
-    clips: list[RawClip]
-    places: list[int]  # each view's clip
+Box = tuple[int, int, int]  # the top, left and side of a square
 
 
-def decode_all(
-    items: Iterable[Item], open_item: Callable[[Item], Footage], viewer: Viewer, workers: int
-) -> Generator[Decoded | UnreadableVideoError, None, None]:
-    """Decodes the views of many videos on threads, in order. One that cannot be read gives its error."""
+@dataclasses.dataclass(frozen=True)
+class View:
+    """One clip of a video."""
 
-    def decode(item: Item) -> Decoded | UnreadableVideoError:
-        try:
-            footage = open_item(item)
-            return decode_views(footage, viewer.views(footage))
-        except UnreadableVideoError as error:
-            return error
-
-    return ordered_map(decode, items, workers)
-
-
-def decode_windows(footage: Footage, windows: Sequence[Window]) -> Iterator[Decoded]:
-    """Decodes the windows of a long video in one pass, so that a file which cannot seek takes no longer."""
-    distinct = [list(dict.fromkeys(window.views)) for window in windows]
-    clips = _stream_views(footage, list(itertools.chain.from_iterable(distinct)))
-    for window, views in zip(windows, distinct, strict=True):
-        yield Decoded(list(itertools.islice(clips, len(views))), [views.index(view) for view in window.views])
-
-
-def decode_views(footage: Footage, views: Sequence[View]) -> Decoded:
-    """Decodes the distinct ones among some views."""
-    places = {view: place for place, view in enumerate(dict.fromkeys(views))}
-    return Decoded(cut_views(footage, list(places)), [places[view] for view in views])
+    frames: tuple[int, ...]
+    picture: Size  # to which the whole frame is resized
+    box: Box  # in that picture
+    largest_crop: int  # of all the views that share a batch
+    flip: bool = False
+    jitter: Jitter | None = None
 
 
 def cut_views(footage: Footage, views: Sequence[View]) -> list[RawClip]:
     """Decodes views that share one `picture` size, and each frame that they need once."""
-    return list(_stream_views(footage, views))
+    return list(stream_views(footage, views))
 
 
-def _stream_views(footage: Footage, views: Sequence[View]) -> Iterator[RawClip]:
-    """Does the same in one pass over the video, and yields each clip as soon as it and those before it are whole."""
+def stream_views(footage: Footage, views: Sequence[View]) -> Iterator[RawClip]:
+    """Decodes views in one pass over the video, and yields each clip as soon as it and those before it are whole."""
     # Only shrinking happens here: enlarging is cheaper on the device.
     size = np.minimum(footage.geometry.size, views[0].picture)
     size += size % 2

@@ -5,6 +5,7 @@ import re
 import numpy as np
 import scipy.sparse
 
+from soar_jax.data.overlap import Roster
 from soar_jax.data.video_sets import VideoSet
 from soar_jax.runtime.terminal import say
 from soar_jax.video.media import Video
@@ -30,8 +31,9 @@ def choose_held_out(videos: VideoSet, shares: dict[str, float]) -> dict[str, lis
     """Chooses, for each job, the ids of about that share of each class. It does not depend on the seed."""
     if not shares:
         return {}
-    recordings = _units(videos, by_recording=True)
-    copies = _units(videos, by_recording=False)
+    roster = Roster.of(videos)
+    recordings = _units(roster, by_recording=True)
+    copies = _units(roster, by_recording=False)
     chosen = _choose(videos, recordings, shares)
     if recordings.max() == copies.max():
         say(
@@ -64,16 +66,35 @@ def divide(videos: VideoSet, held_out: dict[str, list[str]]) -> dict[str, VideoS
     return {job: videos.subset(chosen) for job, chosen in rows.items()}
 
 
-def _units(videos: VideoSet, by_recording: bool) -> np.ndarray:
+def cross_validation_groups(roster: Roster) -> tuple[np.ndarray, list[str]]:
+    """Numbers the sets of videos that must be held out together.
+
+    A class that has only one would leave nothing to learn it from, so its videos part. Those classes are named too.
+    """
+    groups = _units(roster, by_recording=True)
+    copies = _units(roster, by_recording=False)
+    parted = []
+    for label in np.unique(roster.labels).tolist():
+        rows = np.flatnonzero(roster.labels == label)
+        if np.ptp(groups[rows]) == 0 and np.ptp(copies[rows]) > 0:
+            groups[rows] = len(groups) + copies[rows]
+            parted.append(label)
+    return groups, parted
+
+
+def _units(roster: Roster, by_recording: bool) -> np.ndarray:
     """Numbers the sets of videos that stay together: copies, and perhaps the clips of one group or one file."""
+    count = len(roster.ids)
     keys: dict[object, int] = {}
     links = []
-    for row, video in enumerate(videos.videos):
-        origin = videos.origin(row) if videos.digests[row] else None
-        ties = [origin or video.id, *([video.group or origin.digest] if by_recording and origin else [])]
-        links += [(row, len(videos.videos) + keys.setdefault(tie, len(keys))) for tie in ties]
-    graph = scipy.sparse.coo_array((np.ones(len(links)), np.transpose(links)), (len(videos.videos) + len(keys),) * 2)
-    return scipy.sparse.csgraph.connected_components(graph, directed=False)[1][: len(videos.videos)]
+    columns = (column.tolist() for column in (roster.digests, roster.stretches, roster.groups))
+    for row, (digest, stretch, group) in enumerate(zip(*columns, strict=True)):
+        ties = [(digest, *stretch)] if digest else []
+        if by_recording and digest:
+            ties.append(group or digest)
+        links += [(row, count + keys.setdefault(tie, len(keys))) for tie in ties]
+    graph = scipy.sparse.coo_array((np.ones(len(links)), np.transpose(links)), (count + len(keys),) * 2)
+    return scipy.sparse.csgraph.connected_components(graph, directed=False)[1][:count]
 
 
 def _choose(videos: VideoSet, units: np.ndarray, shares: dict[str, float]) -> dict[str, list[int]]:

@@ -9,7 +9,7 @@ import numpy as np
 
 from soar_jax.data.video_sets import VideoSet
 from soar_jax.runtime.errors import some_of
-from soar_jax.sources.classes import class_key
+from soar_jax.sources.classes import class_key, plain_spelling
 
 _EXAMPLES = 20
 _ONLY_MEASURED = ("test", "shifted", "unknown")  # nothing is fitted on these, so they may share recordings
@@ -31,7 +31,7 @@ class Roster(NamedTuple):
         return cls(
             np.array([video.id for video in videos.videos]),
             np.array([video.label or "" for video in videos.videos]),
-            np.array([video.group or "" for video in videos.videos]),
+            np.array([plain_spelling(video.group or "") for video in videos.videos]),
             np.array([origin.digest for origin in origins], np.uint64),
             np.array([(origin.start, origin.end) for origin in origins]),
         )

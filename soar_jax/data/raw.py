@@ -1,9 +1,12 @@
 """The form in which a clip travels from the host to the device."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
+import jax
 import numpy as np
+
+Clip = TypeVar("Clip")
 
 
 class RawClip(NamedTuple):
@@ -21,6 +24,6 @@ def canvas_side(largest_crop: int) -> int:
     return 2 * (largest_crop // 2) + 6
 
 
-def stack(clips: Sequence[RawClip], size: int = 0) -> RawClip:
-    """Makes a batch, filled up to `size` with copies of the last clip."""
-    return RawClip(*map(np.stack, zip(*clips, *[clips[-1]] * (size - len(clips)), strict=True)))
+def stack(clips: Sequence[Clip], size: int = 0) -> Clip:
+    """Makes a batch of clips of any kind, filled up to `size` with copies of the last."""
+    return jax.tree.map(lambda *arrays: np.stack(arrays), *clips, *[clips[-1]] * (size - len(clips)))

@@ -1,39 +1,25 @@
 """Chooses which frames and which part of the picture make a clip. The rules are MMAction2's."""
 
+import abc
 import dataclasses
 import math
-from typing import NamedTuple, Protocol, Self
+from collections.abc import Iterator, Sequence
+from typing import Self
 
+import jax
 import numpy as np
 
 from soar_jax.config.options import ClipOptions
 from soar_jax.config.settings import Settings
+from soar_jax.data.canvas import Box, View, stream_views
+from soar_jax.data.preprocess import rgb_clips
+from soar_jax.data.raw import RawClip
+from soar_jax.data.viewing import Viewer, Window, cover
 from soar_jax.video.colour import Jitter
 from soar_jax.video.footage import Footage
 from soar_jax.video.pictures import Size
 
-Box = tuple[int, int, int]  # the top, left and side of a square
 _ROUNDING = 1e-3  # of a frame, so that a frame rate's last digits choose no other frames
-
-
-@dataclasses.dataclass(frozen=True)
-class View:
-    """One clip of a video."""
-
-    frames: tuple[int, ...]
-    picture: Size  # to which the whole frame is resized
-    box: Box  # in that picture
-    largest_crop: int  # of all the views that share a batch
-    flip: bool = False
-    jitter: Jitter | None = None
-
-
-class Window(NamedTuple):
-    """A stretch of a long video, in seconds, and the views that stand for it."""
-
-    start: float
-    end: float
-    views: list[View]
 
 
 def training_view(video: Footage, clip: ClipOptions, rng: np.random.Generator) -> View:
@@ -46,19 +32,23 @@ def training_view(video: Footage, clip: ClipOptions, rng: np.random.Generator) -
     return View(_frames(start, video, clip), picture, box, clip.short_side, flip, jitter)
 
 
-class Viewer(Protocol):
-    """A frozen dataclass that chooses the same views of a video every time. Its fields are part of a cache's key."""
+class CanvasViewer(Viewer[View, RawClip]):
+    """Sends its views to the device as raw clips, which become RGB from 0 to 255, [B, T, side, side, 3], there."""
 
     @property
+    @abc.abstractmethod
     def side(self) -> int:
         """Returns the side in pixels at which a network sees the views."""
 
-    def views(self, video: Footage) -> list[View]:
-        """Chooses the views."""
+    def decode(self, video: Footage, views: Sequence[View]) -> Iterator[RawClip]:
+        return stream_views(video, views)
+
+    def to_input(self, batch: RawClip) -> jax.Array:
+        return rgb_clips(batch, self.side)
 
 
 @dataclasses.dataclass(frozen=True)
-class EvaluationViewer:
+class EvaluationViewer(CanvasViewer):
     """The views that a recogniser is tested on: `clips` starts, with `crops` squares each."""
 
     clip: ClipOptions
@@ -72,8 +62,11 @@ class EvaluationViewer:
 
     @property
     def side(self) -> int:
-        """Returns the side in pixels at which a network sees the views."""
         return self.clip.test_size or self.clip.short_side
+
+    @property
+    def count(self) -> int:
+        return self.clips * self.crops
 
     def views(self, video: Footage) -> list[View]:
         """Chooses the views of starts that are spread over the video."""
@@ -84,16 +77,10 @@ class EvaluationViewer:
             starts = [(2 * k + 1) * (room + 1) // (2 * self.clips) for k in range(self.clips)]
         return [view for start in starts for view in self._crops_at(start, video)]
 
-    def windows(self, video: Footage) -> list[Window]:
-        """Covers the video with clips. The last one reaches back, so that it is as long as the others."""
-        length = span(video, self.clip)
-        last_start = max(video.frames - length, 0)
-        windows = []
-        for start in range(0, video.frames, length):
-            end = min(start + length, video.frames)
-            views = self._crops_at(min(start, last_start), video)
-            windows.append(Window(self._time_at(start, video), self._time_at(end, video), views))
-        return windows
+    def windows(self, video: Footage) -> list[Window[View]]:
+        """Covers a long video with clips."""
+        by_ticks = bool(self.clip.seconds)
+        return cover(video, span(video, self.clip), by_ticks, lambda start: self._crops_at(start, video))
 
     def _crops_at(self, start: int, video: Footage) -> list[View]:
         """The centre square, or three along the long side."""
@@ -104,18 +91,16 @@ class EvaluationViewer:
         frames = _frames(start, video, self.clip)
         return [View(frames, picture, (top, left, self.side), self.side) for top, left in corners]
 
-    def _time_at(self, step: int, video: Footage) -> float:
-        """A step is a tick of the clock for clips that are given in seconds, and otherwise a frame's number."""
-        is_tick = self.clip.seconds and step < video.frames
-        return video.clock.time_of(int(video.clock.frames_at(np.array(step))) if is_tick else step)
-
 
 @dataclasses.dataclass(frozen=True)
-class SceneViewer:
+class SceneViewer(CanvasViewer):
     """One view of frames from the whole video, squashed to 256x256 and cropped to 224 as Places365 expects."""
 
     frames: int
-    side: int = 224
+
+    @property
+    def side(self) -> int:
+        return 224
 
     def views(self, video: Footage) -> list[View]:
         """Chooses the view."""

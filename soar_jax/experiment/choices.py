@@ -12,6 +12,8 @@ from soar_jax.config.options import LossOptions, ModelOptions
 from soar_jax.config.settings import is_finetuning, microbatch_size
 from soar_jax.losses.evidential import EVIDENCE
 from soar_jax.models.backbones import BACKBONES
+from soar_jax.models.encoders import FROZEN_ENCODERS
+from soar_jax.models.heads import HEADS
 from soar_jax.runtime.errors import SoarError
 from soar_jax.scoring.scores import SCORES, HeadKind, Score, ScoreMaker
 from soar_jax.sources.listing import named_sources
@@ -59,6 +61,13 @@ def uses_scenes(config: ConfigDict) -> bool:
     return any(term.needs_scenes for term in architecture_of(config, classes=2).terms)
 
 
+def can_be_stored(config: ConfigDict) -> bool:
+    """Tells whether all that answers for a run is built in. A model holds no code, so it needs that."""
+    method = method_of(config)
+    has_own_encoders = not set(method.encoders) <= set(FROZEN_ENCODERS.values())
+    return method.head in HEADS.values() and score_name(config) in SCORES and not has_own_encoders
+
+
 def check_choices(config: ConfigDict) -> None:
     """Raises an error for a setting whose value is not allowed, or names nothing."""
     check_values(config)
@@ -67,10 +76,16 @@ def check_choices(config: ConfigDict) -> None:
             raise SoarError(f"config.{key} must be one of {', '.join(choices)}, not {config[key]!r}.")
 
 
+def is_tested(config: ConfigDict) -> bool:
+    """Tells whether a run is measured: on its own test videos, on held-out ones, or by cross-validation."""
+    return bool(config.data.test or config.calibration.holdout or not method_of(config).trains_network)
+
+
 def check_config(config: ConfigDict) -> None:
     """Raises an error unless the config can be trained and evaluated."""
     check_choices(config)
-    conflicts = _data_conflicts(config) | _training_conflicts(config) | _score_conflicts(config)
+    conflicts = _data_conflicts(config) | _score_conflicts(config)
+    conflicts |= _training_conflicts(config) if method_of(config).trains_network else _focus_conflicts(config)
     if messages := [message for message, holds in conflicts.items() if holds]:
         raise SoarError("\n".join(messages))
 
@@ -86,13 +101,13 @@ def check_mesh(mesh: Mesh, config: ConfigDict) -> None:
 
 
 def _data_conflicts(config: ConfigDict) -> dict[str, object]:
-    """Each message, and whether it applies. So are the next two."""
+    """Each message, and whether it applies. So are the others."""
     data = config.data
     outlier_sets = len(named_sources(data.outliers))
     return {
         "config.data.train must be a source, such as a folder of class folders.": not data.train,
         "config.data.unknown and config.data.shifted are compared with known videos. Set config.data.test too.": (
-            (data.unknown or data.shifted) and not (data.test or config.calibration.holdout)
+            (data.unknown or data.shifted) and not is_tested(config)
         ),
         "config.clip.test_size must be at most config.clip.short_side.": config.clip.test_size > config.clip.short_side,
         f"config.exposure.mix must have one weight for each of the {outlier_sets} set(s) of config.data.outliers.": (
@@ -123,12 +138,20 @@ def _training_conflicts(config: ConfigDict) -> dict[str, object]:
     }
 
 
+def _focus_conflicts(config: ConfigDict) -> dict[str, object]:
+    return {
+        f"The method {config.method} has no loss terms, and so trains nothing.": method_of(config) != METHODS["focus"],
+        "The method focus fine-tunes nothing. Leave config.finetune.baseline unset.": config.finetune.baseline,
+    }
+
+
 def _score_conflicts(config: ConfigDict) -> dict[str, object]:
     method = method_of(config)
     scores = scores_of(config)
     name = score_name(config)
     head = nnx.eval_shape(lambda: method.head(BACKBONES[config.model.backbone].features, 2, rngs=nnx.Rngs(0)))
-    kind = HeadKind(frozenset(map(str, nnx.state(head))), evidence_of(config), config.model.dropout)
+    variables = frozenset(map(str, nnx.state(head)) if method.trains_network else ())
+    kind = HeadKind(variables, evidence_of(config), config.model.dropout)
     score = scores.get(name)
     return {
         f"The method {config.method} names the score {method.score!r}, which does not exist.": (

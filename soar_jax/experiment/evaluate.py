@@ -1,6 +1,8 @@
 """Restores a run's newest checkpoint, sets its threshold, measures it, and writes metrics.json and report.html."""
 
+import contextlib
 import math
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -9,27 +11,27 @@ import numpy as np
 from soar_jax.config import flatten
 from soar_jax.data.overlap import Overlap
 from soar_jax.data.video_sets import VideoSet
-from soar_jax.experiment.choices import method_of, scores_of
+from soar_jax.experiment.choices import can_be_stored, method_of, scores_of
+from soar_jax.experiment.encoded import open_encoders
+from soar_jax.experiment.encoded.base import EncodedRun
 from soar_jax.experiment.fitting import (
     Fitted,
-    calibration_set,
     encode_sets,
     fit_judge,
     overlaps_with_training,
     read_sets,
     reopened,
+    sets_for_threshold,
 )
-from soar_jax.experiment.pictures import NetworkPictures
 from soar_jax.experiment.scenes import SceneNetwork, scene_network
-from soar_jax.experiment.trained_run import TrainedRun, can_be_stored
-from soar_jax.experiment.training_videos import TrainingVideos
+from soar_jax.experiment.training_videos import TrainingVideos, TrainingVideosError
 from soar_jax.experiment.workdir import METRICS_FORMAT, Run, Workdir
-from soar_jax.inference.stored import has_model, read_files
+from soar_jax.inference.model_files import ModelFiles, has_model, read_files
 from soar_jax.report.page import RunSummary, write_report
 from soar_jax.report.summary import summary
 from soar_jax.runtime import hosts
 from soar_jax.runtime.errors import SoarError
-from soar_jax.runtime.publishing import publishing
+from soar_jax.runtime.publishing import Draft, publishing
 from soar_jax.runtime.storage import fingerprint, save_arrays, write_json
 from soar_jax.runtime.terminal import say
 from soar_jax.scoring.analysis import Analysis, Subset, analyse
@@ -45,7 +47,7 @@ from soar_jax.video.media import Video
 def evaluate(workdir: str | Path, overrides: dict[str, str] | None = None) -> dict[str, Any] | None:
     """Writes and returns metrics.json. `overrides` are spelt as on a command line, such as {"test.clips": "1"}."""
     with reopened(workdir, overrides or {}) as (run, folder):
-        if not (run.config.data.test or "test" in run.held_out):
+        if method_of(run.config).trains_network and not (run.config.data.test or "test" in run.held_out):
             raise SoarError("This run names no test videos. Pass --config.data.test=SOURCE.")
         sets = read_sets(run, folder, ("test", "shifted", "unknown", "calibration"))
         scenes = scene_network(run.config, folder, training=False)
@@ -58,65 +60,80 @@ def evaluate_sets(
     sets: dict[str, VideoSet],
     scenes: SceneNetwork | None,
     folder: Workdir,
-    deploy: bool = False,
+    deploy: Callable[[Draft, ModelFiles], None] | None = None,
 ) -> dict[str, Any] | None:
-    """Measures the newest checkpoint. With `deploy`, or if a finished run has none, it also saves the model."""
+    """Measures the newest checkpoint. With `deploy`, or if a finished run has none, it also saves the model.
+
+    `deploy` can add files that must change together with the model.
+    """
     if "test" in run.held_out and "test" not in sets:
         sets = {"test": known.parts()["test"]} | sets
-    if "test" not in sets:
+    is_measured = "test" in sets or not method_of(run.config).trains_network
+    if not is_measured:
         say("Nothing to evaluate: config.data.test is not set.")
         sets = {name: videos for name, videos in sets.items() if name == "calibration"}
         scenes = None
         if folder.has_results():
             say(f"Any report in {folder.path} is from an earlier evaluation.")
-    if (calibrating := calibration_set(run)) is None:
+    if (calibrating := sets_for_threshold(run)) is None:
         say("No model is saved for `predict`, as there are no videos to set its threshold. See `soar calibrate`.")
         return None
-    names = list(dict.fromkeys(["train", *sets, calibrating]))
+    names = list(dict.fromkeys(["train", *sets, *calibrating]))
     overlaps = overlaps_with_training(known, sets)
     scenes = scenes if run.config.test.scene_bias else None
-    trained = TrainedRun(run, folder)
+    trained = open_encoders(run, folder)
     encode_sets(trained, known, sets, names, scenes)
 
     def conclude() -> dict[str, Any] | None:
-        fitted = fit_judge(trained, names, scenes)
-        if deploy or (trained.step >= folder.last_step(run) and not has_model(folder.path)):
-            _deploy(trained, fitted.judge)
-        if "test" not in sets:
+        fitted = fit_judge(trained, known, names, scenes)
+        if deploy or (trained.step >= trained.last_step and not has_model(folder.path)):
+            _deploy(trained, fitted.judge, deploy)
+        if not is_measured:
             say(fitted.judge.calibration.describe())
             return None
-        return _measure(trained, fitted, sets, overlaps)
+        shown = dict(sets)
+        if "test" not in sets:
+            with contextlib.suppress(TrainingVideosError):  # then the report has no pictures of them
+                shown["test"] = known.parts()["train"]
+        return _measure(trained, fitted, shown, overlaps)
 
     return hosts.on_leader(conclude)
 
 
-def _deploy(trained: TrainedRun, judge: Judge) -> None:
+def _deploy(trained: EncodedRun, judge: Judge, add: Callable[[Draft, ModelFiles], None] | None) -> None:
     if not can_be_stored(trained.run.config):
         say("No model is saved for `predict`, which needs a built-in head, encoders and config.calibration.score.")
         return
     with publishing(trained.folder.path) as draft:
-        trained.model_files(judge).write(trained.folder.model, draft)
+        files = trained.model_files(judge)
+        if add:
+            add(draft, files)
+        files.write(trained.folder.model, draft)
 
 
-def _measure(trained: TrainedRun, fitted: Fitted, sets: dict[str, VideoSet], overlaps: list[Overlap]) -> dict[str, Any]:
+def _measure(trained: EncodedRun, fitted: Fitted, sets: dict[str, VideoSet], overlaps: list[Overlap]) -> dict[str, Any]:
     run = trained.run
     config = trained.run.config
-    encoded, outputs, reference, judge = fitted
+    encoded, outputs, reference, judge, notes = fitted
     subsets = _without_overlap(config.data.unknown, outputs)
     default = method_of(config).score
     analysis = analyse(outputs, reference, run.classes, scores_of(config), default, subsets, judge.calibration)
-    passed_over = run.passed_over | {name: list(videos.passed_over) for name, videos in sets.items()}
+    passed_over = run.passed_over | {
+        name: list(videos.passed_over) for name, videos in sets.items() if name != "test" or config.data.test
+    }
     counts = {name: len(videos.ids) for name, videos in outputs.items()}
     counts |= {f"unknown/{name}": len(outputs[subset.parent].ids[subset.rows]) for name, subset in subsets.items()}
+    views = outputs["test"].logits.shape[1]
+    crops = min(config.test.crops, views)
     metrics = analysis.metrics | {
         "format": METRICS_FORMAT,
         "step": trained.step,
-        "views": {"clips": config.test.clips, "crops": config.test.crops},
+        "views": {"clips": views // crops, "crops": crops},
         "videos": counts,
         "unreadable": {name: dict(each.about["unreadable"].tolist()) for name, each in encoded.items()},
         "passed_over": {name: sentences for name, sentences in passed_over.items() if sentences},
         "overlap": [overlap._asdict() for overlap in overlaps],
-        "notes": _notes(trained, judge),
+        "notes": notes + _notes(trained, judge),
         "listings": {name: fingerprint(each.ids.tolist(), each.labels.tolist()) for name, each in outputs.items()},
     }
     if judge.head:
@@ -128,7 +145,7 @@ def _measure(trained: TrainedRun, fitted: Fitted, sets: dict[str, VideoSet], ove
 
 
 def _publish(
-    trained: TrainedRun,
+    trained: EncodedRun,
     metrics: dict[str, Any],
     analysis: Analysis,
     outputs: dict[str, Outputs],
@@ -136,8 +153,7 @@ def _publish(
 ) -> None:
     folder = trained.folder
     config = trained.run.config
-    evidence = config.model.evidence if method_of(config).evidential else None
-    pictures = NetworkPictures(shown, trained.recognizer, trained.decoder, trained.viewer, evidence)
+    pictures = trained.pictures(shown)
     about = RunSummary(folder.path.name, trained.run.classes, flatten(config), read_log(folder.log))
     with publishing(folder.path) as draft:
         for name, scores in analysis.scores.items():
@@ -149,10 +165,10 @@ def _publish(
     say(f"Saved {folder.metrics}\nSaved {folder.report}")
 
 
-def _notes(trained: TrainedRun, judge: Judge) -> list[str]:
+def _notes(trained: EncodedRun, judge: Judge) -> list[str]:
     """Says where the figures are not those of the finished model that `predict` uses."""
     folder = trained.folder
-    last = folder.last_step(trained.run)
+    last = trained.last_step
     notes = []
     if trained.step < last:
         notes.append(f"Training is not finished: these are the figures of step {trained.step} of {last}.")

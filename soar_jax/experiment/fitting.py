@@ -13,20 +13,18 @@ from soar_jax.config import override
 from soar_jax.data.overlap import Overlap, Roster
 from soar_jax.data.video_sets import VideoSet
 from soar_jax.experiment.choices import check_config, evidence_of, method_of, score_name, scores_of
+from soar_jax.experiment.encoded.base import EncodedRun, EncodedSet
 from soar_jax.experiment.scenes import SceneNetwork, one_hot
 from soar_jax.experiment.sets import check_overlaps, list_videos, make_sources_absolute, overlaps_of, verify_sets
-from soar_jax.experiment.trained_run import EncodedSet, TrainedRun
 from soar_jax.experiment.training_videos import TrainingVideos
 from soar_jax.experiment.workdir import CALIBRATION_KEYS, EVALUATION_KEYS, Run, Workdir
-from soar_jax.models.variables import dotted
 from soar_jax.runtime import hosts
 from soar_jax.runtime.errors import SoarError
-from soar_jax.scoring.anchored import Labelled
-from soar_jax.scoring.judge import Judge, outputs_of
+from soar_jax.scoring.judge import Judge, kept_scores, outputs_of
 from soar_jax.scoring.outputs import Outputs
 from soar_jax.scoring.scores import Reference, fit_score
 from soar_jax.scoring.threshold import calibrate
-from soar_jax.sources.classes import class_numbers
+from soar_jax.sources.classes import class_numbers, plain_spelling
 from soar_jax.sources.listing import check_classes
 
 
@@ -37,6 +35,7 @@ class Fitted(NamedTuple):
     outputs: dict[str, Outputs]
     reference: Reference
     judge: Judge
+    notes: list[str]
 
 
 @contextlib.contextmanager
@@ -65,9 +64,11 @@ def read_sets(run: Run, folder: Workdir, roles: Collection[str]) -> dict[str, Vi
     return verify_sets(listed, run.config, folder.examined())
 
 
-def calibration_set(run: Run) -> str | None:
-    """Returns the name of the set that sets the threshold, if the run has one."""
-    return next((name for name in ("calibration", "test") if run.config.data[name] or name in run.held_out), None)
+def sets_for_threshold(run: Run) -> list[str] | None:
+    """Names the set that sets the threshold, or none if cross-validation does. Returns None if nothing can."""
+    if not method_of(run.config).trains_network:
+        return ["calibration"] if run.config.data.calibration else []
+    return next(([name] for name in ("calibration", "test") if run.config.data[name] or name in run.held_out), None)
 
 
 def overlaps_with_training(known: TrainingVideos, sets: dict[str, VideoSet]) -> list[Overlap]:
@@ -78,7 +79,7 @@ def overlaps_with_training(known: TrainingVideos, sets: dict[str, VideoSet]) -> 
 
 
 def encode_sets(
-    trained: TrainedRun, known: TrainingVideos, sets: dict[str, VideoSet], names: list[str], scenes: SceneNetwork | None
+    trained: EncodedRun, known: TrainingVideos, sets: dict[str, VideoSet], names: list[str], scenes: SceneNetwork | None
 ) -> None:
     """Brings the saved features of the named sets up to date. Those that are not in `sets` are parts of data.train."""
     run = trained.run
@@ -93,19 +94,16 @@ def encode_sets(
         trained.encode_set(name, identity, videos)
         if scenes and name != "calibration":
             scenes.save_features(name, identity, videos)
+    trained.encode_for_head(known)
 
 
-def fit_judge(trained: TrainedRun, names: list[str], scenes: SceneNetwork | None) -> Fitted:
+def fit_judge(trained: EncodedRun, known: TrainingVideos, names: list[str], scenes: SceneNetwork | None) -> Fitted:
     """Reads the saved features, and fits any closed-form head, the score and the threshold."""
     config = trained.run.config
     classes = trained.run.classes
     encoded = {name: trained.read_set(name) for name in names}
-    known = {
-        name: Labelled(encoded[name].features, np.array(class_numbers(encoded[name].about["labels"].tolist(), classes)))
-        for name in {"train", "calibration"} & set(names)
-    }
-    fit_head = method_of(config).fit_head
-    head = fit_head(len(classes), known["train"], known.get("calibration")) if fit_head else None
+    head, classifier, cross_validated, notes = trained.fit_head(known, encoded)
+    encoded |= cross_validated
 
     given_scenes = config.test.scene_bias and config.scenes.source == "given"
     scene_features = _given_scenes(encoded) if given_scenes else {}
@@ -117,20 +115,22 @@ def fit_judge(trained: TrainedRun, names: list[str], scenes: SceneNetwork | None
             outputs_of(each.features, head),
             ids=each.about["ids"],
             labels=each.about["labels"],
-            groups=each.about["groups"],
+            groups=np.array([plain_spelling(group) for group in each.about["groups"].tolist()]),
             scene_features=scene_features.get(name),
         )
 
-    head_variables = dotted(trained.recognizer.head)
-    reference = Reference(
-        outputs["train"], known["train"].labels, head_variables, evidence_of(config), config.model.dropout
-    )
+    labels = np.array(class_numbers(outputs["train"].labels.tolist(), classes))
+    reference = Reference(outputs["train"], labels, classifier, evidence_of(config), config.model.dropout)
     scorer = fit_score(scores_of(config), score_name(config), reference)
     name = "calibration" if "calibration" in outputs else "test"
-    source = "held_out" if name == "calibration" and not config.data.calibration else name
-    rejection = config.calibration.rejection
-    calibration = calibrate(outputs[name], source, score_name(config), scorer, rejection, config.test.crops)
-    return Fitted(encoded, outputs, reference, Judge(classes, head, reference.evidence, scorer, calibration))
+    source = name
+    if name == "calibration" and not config.data.calibration:
+        source = "cross_validation" if name in cross_validated else "held_out"
+    videos = outputs[name]
+    crops = min(config.test.crops, videos.logits.shape[1])
+    calibration = calibrate(videos, source, score_name(config), scorer, config.calibration.rejection, crops)
+    judge = Judge(classes, head, reference.evidence, scorer, calibration, kept_scores(scorer(videos)))
+    return Fitted(encoded, outputs, reference, judge, notes)
 
 
 def _given_scenes(encoded: dict[str, EncodedSet]) -> dict[str, np.ndarray]:

@@ -80,14 +80,18 @@ def read_inputs(config: ConfigDict, folder: Workdir) -> Inputs:
         warn("\n".join(f"Warning: {sentence}" for sentence in overlap.describe()))
     sources = {name: tested.pop(name) for name in list(tested) if name.startswith(("train", "outliers"))}
     digests |= {f"data.{name}": videos.listing for name, videos in sources.items()}
+    passed_over = {name: list(videos.passed_over) for name, videos in sources.items()}
     if baseline:
         digests["finetune.baseline"] = check_baseline(baseline, folder, config, sources["train"])
 
+    if not method_of(config).trains_network:  # all videos train, and the same command takes up a changed set
+        fingerprints = {name: videos.fingerprint for name, videos in sources.items()}
+        run = Run(config, classes, digests, {}, fingerprints, requested, passed_over)
+        return Inputs(run, sources, {"train": sources["train"]}, tested, weights, network)
     earlier = folder.read() if started else baseline.read() if baseline else None
     held_out = earlier.held_out if earlier else choose_held_out(sources["train"], _shares(config))
     parts = divide(sources["train"], held_out)
     fingerprints = earlier.parts if earlier else {name: videos.fingerprint for name, videos in parts.items()}
-    passed_over = {name: list(videos.passed_over) for name, videos in sources.items()}
     run = Run(config, classes, digests, held_out, fingerprints, requested, passed_over)
     return Inputs(run, sources, parts, tested, weights, network)
 
@@ -104,14 +108,16 @@ def pretrained_values(weights: dict[str, Weights], config: ConfigDict) -> Variab
 def _read_weights(config: ConfigDict, folder: Workdir, baseline: Workdir | None) -> dict[str, Weights]:
     """Reads those of the backbone and of the frozen encoders, and makes sure that they fit."""
     weights = {}
-    if config.model.weights and not baseline:
+    if config.model.weights and not baseline and method_of(config).trains_network:
         weights["model.weights"] = read_weights(config.model.weights, "model.weights", folder.prepared_weights())
         pretrained_values(weights, config)
     for kind in method_of(config).encoders:
         if setting := kind.weights_setting:
             kept = baseline.weights if baseline and baseline.weights.exists() else folder.prepared_weights()
             weights[setting] = given = read_weights(config[setting], setting, kept)
-            nnx.eval_shape(kind).import_weights(given.state_dict, given.origin)
+            encoder = kind.sized_for(given.shapes, given.origin)
+            if not kind.is_large:
+                encoder.import_weights(given.state_dict, given.origin)
     return weights
 
 

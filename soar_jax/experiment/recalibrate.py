@@ -6,18 +6,21 @@ import numpy as np
 from tabulate import tabulate
 
 from soar_jax.data.video_sets import VideoSet
+from soar_jax.experiment.choices import can_be_stored
+from soar_jax.experiment.encoded import open_encoders
+from soar_jax.experiment.encoded.base import EncodedRun, EncodedSet
 from soar_jax.experiment.fitting import (
-    calibration_set,
     encode_sets,
     fit_judge,
     overlaps_with_training,
     read_sets,
     reopened,
+    sets_for_threshold,
 )
-from soar_jax.experiment.trained_run import EncodedSet, TrainedRun, can_be_stored
 from soar_jax.experiment.training_videos import TrainingVideos
 from soar_jax.experiment.workdir import Run, Workdir
-from soar_jax.inference.stored import from_files, read_files
+from soar_jax.inference.model_files import read_files
+from soar_jax.inference.stored import judge_of
 from soar_jax.report.summary import with_interval
 from soar_jax.runtime.errors import SoarError, some_of
 from soar_jax.runtime.publishing import publishing
@@ -34,14 +37,14 @@ def recalibrate(workdir: str | Path, overrides: dict[str, str]) -> None:
     with reopened(workdir, overrides) as (run, folder):
         known = TrainingVideos(run, folder)
         calibrating = _check(run, known, names_training_videos="data.train" in overrides)
-        sets = read_sets(run, folder, [calibrating]) | _sets_to_show(run, folder, calibrating)
+        sets = read_sets(run, folder, calibrating) | _sets_to_show(run, folder, calibrating)
         overlaps = overlaps_with_training(known, sets)
         held_out = [name for name in run.held_out if name == "test"]
-        names = list(dict.fromkeys(["train", calibrating, *held_out, *sets]))
-        trained = TrainedRun(run, folder)
+        names = list(dict.fromkeys(["train", *calibrating, *held_out, *sets]))
+        trained = open_encoders(run, folder)
         previous = _previous_judge(trained)
         encode_sets(trained, known, sets, names, None)
-        fitted = fit_judge(trained, names, None)
+        fitted = fit_judge(trained, known, names, None)
 
         say(fitted.judge.calibration.describe())
         _show_effect({"Before": previous, "After": fitted.judge}, fitted.encoded)
@@ -52,9 +55,9 @@ def recalibrate(workdir: str | Path, overrides: dict[str, str]) -> None:
             folder.write(run, draft)
 
 
-def _check(run: Run, known: TrainingVideos, names_training_videos: bool) -> str:
-    """Refuses what calibrating cannot do, and returns the name of the set that it uses."""
-    if (calibrating := calibration_set(run)) is None:
+def _check(run: Run, known: TrainingVideos, names_training_videos: bool) -> list[str]:
+    """Refuses what calibrating cannot do, and names any set that it uses."""
+    if (calibrating := sets_for_threshold(run)) is None:
         raise SoarError("This run has no known videos that it did not train on. Pass --config.data.calibration=SOURCE.")
     if not can_be_stored(run.config):
         raise SoarError(
@@ -63,16 +66,16 @@ def _check(run: Run, known: TrainingVideos, names_training_videos: bool) -> str:
         )
     if names_training_videos and known.parts() and known.added:
         raise SoarError(
-            f"Calibrating learns no new videos or classes, but in config.data.train {some_of(known.added)}. Train on "
-            "them in a new --workdir, or name more known videos with --config.data.calibration=SOURCE."
+            f"Calibrating learns no new videos or classes, but in config.data.train {some_of(known.added)}. Run the "
+            "training command for those, or name more known videos with --config.data.calibration=SOURCE."
         )
     return calibrating
 
 
-def _sets_to_show(run: Run, folder: Workdir, calibrating: str) -> dict[str, VideoSet]:
+def _sets_to_show(run: Run, folder: Workdir, calibrating: list[str]) -> dict[str, VideoSet]:
     """The test and unknown videos. A threshold does not need them, so they may have gone."""
     sets: dict[str, VideoSet] = {}
-    for role in (role for role in ("test", "unknown") if role != calibrating):
+    for role in (role for role in ("test", "unknown") if role not in calibrating):
         try:
             sets |= read_sets(run, folder, [role])
         except SoarError as error:
@@ -80,7 +83,7 @@ def _sets_to_show(run: Run, folder: Workdir, calibrating: str) -> dict[str, Vide
     return sets
 
 
-def _previous_judge(trained: TrainedRun) -> Judge | None:
+def _previous_judge(trained: EncodedRun) -> Judge | None:
     """That of the present model, if it has the checkpoint's weights. Refuses to put unfinished ones in its place."""
     folder = trained.folder
     try:
@@ -88,8 +91,8 @@ def _previous_judge(trained: TrainedRun) -> Judge | None:
     except SoarError:  # there is no model yet, or it is damaged, and this command is the remedy
         return None
     if files.record["checkpoint"] == trained.digest:
-        return from_files(files, folder.path).judge
-    if trained.step < (last := folder.last_step(trained.run)):
+        return judge_of(files, folder.path)
+    if trained.step < (last := trained.last_step):
         raise SoarError(
             f"Training stopped at step {trained.step} of {last}, and calibrating would replace the model by those "
             "unfinished weights. Run the training command first."

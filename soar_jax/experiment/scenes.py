@@ -10,7 +10,7 @@ from ml_collections import ConfigDict
 
 from soar_jax.data.video_sets import VideoSet
 from soar_jax.data.views import SceneViewer
-from soar_jax.experiment.choices import uses_scenes
+from soar_jax.experiment.choices import method_of, uses_scenes
 from soar_jax.experiment.set_pass import SetPass
 from soar_jax.experiment.workdir import Workdir
 from soar_jax.inference.compiled import CompiledEncoder
@@ -47,7 +47,7 @@ class SceneNetwork:
         assign(model, translate(weights.state_dict, model.backbone, head, weights.origin))
         encoder = PlacesEncoder(model) if self._is_classifier else BackgroundEncoder(model.backbone)
         viewer = SceneViewer(config.scenes.frames)
-        compiled = CompiledEncoder(encoder, viewer.side, compute_dtype("float32"))
+        compiled = CompiledEncoder(encoder, viewer, compute_dtype("float32"))
         self._pass = SetPass([KeyedEncoder(compiled, weights.digest)], viewer, config.data.workers)
 
     def save_features(self, name: str, identity: str, videos: Callable[[], VideoSet]) -> None:
@@ -102,7 +102,8 @@ class SceneNetwork:
 
 def scene_network(config: ConfigDict, folder: Workdir, training: bool) -> SceneNetwork | None:
     """Loads the network, if AdaScls or the analysis of scene bias needs it."""
-    analysed = config.test.scene_bias and (config.data.test or config.calibration.holdout) and config.scenes.weights
+    is_tested = config.data.test or (config.calibration.holdout and method_of(config).trains_network)
+    analysed = config.test.scene_bias and is_tested and config.scenes.weights
     if config.scenes.source == "given" or not (analysed or (training and uses_scenes(config))):
         return None
     try:

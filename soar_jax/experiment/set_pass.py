@@ -10,7 +10,7 @@ import numpy as np
 from tqdm import tqdm
 
 from soar_jax.data.video_sets import VideoSet
-from soar_jax.data.views import Viewer
+from soar_jax.data.viewing import Viewer
 from soar_jax.inference.batching import stacked
 from soar_jax.inference.feature_cache import KeyedEncoder, encode_videos
 from soar_jax.runtime import hosts

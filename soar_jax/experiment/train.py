@@ -22,6 +22,7 @@ from soar_jax.experiment.preparation import Inputs, is_started, pretrained_value
 from soar_jax.experiment.scenes import given_scenes
 from soar_jax.experiment.sets import make_sources_absolute
 from soar_jax.experiment.training_videos import TrainingVideos
+from soar_jax.experiment.updating import fit_or_update
 from soar_jax.experiment.workdir import Workdir
 from soar_jax.runtime import devices, hosts
 from soar_jax.runtime.errors import SoarError
@@ -38,9 +39,12 @@ from soar_jax.weights.reading import keep_weights
 
 def train_and_evaluate(config: ConfigDict, workdir: str | Path) -> dict[str, Any] | None:
     """Trains, or resumes, in `workdir`. Returns the content of metrics.json, or None without test videos."""
+    check_config(config)
+    if not method_of(config).trains_network:
+        return fit_or_update(*_checked(config, workdir))
     with trained(config, workdir) as (inputs, folder):
-        known = TrainingVideos(inputs.run, folder, inputs.parts)
-        return evaluate_sets(inputs.run, known, inputs.tested, inputs.network, folder, deploy=True)
+        known = TrainingVideos(inputs.run, folder, inputs.parts | inputs.outliers)
+        return evaluate_sets(inputs.run, known, inputs.tested, inputs.network, folder, deploy=lambda *_: None)
 
 
 @contextlib.contextmanager
@@ -64,6 +68,10 @@ def trained(config: ConfigDict, workdir: str | Path) -> Iterator[tuple[Inputs, W
 def prepare(config: ConfigDict, workdir: str | Path) -> None:
     """Does all that comes before the first step and needs no trained weights, and keeps it in `workdir`."""
     config, folder = _checked(config, workdir)
+    if not method_of(config).trains_network:
+        read_inputs(config, folder)
+        say("The inputs are sound. The method focus keeps nothing ahead: each host gets its encoder by itself.")
+        return None
     if is_finetuning(config) and not config.finetune.baseline:
         read_inputs(config, folder)
         return prepare(baseline_config(config), folder.baseline)

@@ -21,6 +21,8 @@ class TrainingVideos:
     """Gives the parts of data.train: "train", and perhaps the held-out "calibration" and "test"."""
 
     def __init__(self, run: Run, folder: Workdir, parts: dict[str, VideoSet] | None = None) -> None:
+        """Takes the `parts`, and any sets of outliers, if the caller has just read them."""
+        self._rosters = {name: Roster.of(videos) for name, videos in (parts or {}).items()}
         self._run = run
         self._folder = folder
         self._parts = parts
@@ -29,11 +31,21 @@ class TrainingVideos:
     def parts(self) -> dict[str, VideoSet]:
         """Returns the parts as they were at the start, without any videos that were added later."""
         if self._parts is None:
-            self._parts = divide(self._read(), self._run.held_out)
+            self._parts = divide(self._read("train"), self._run.held_out)
         return self._parts
+
+    def outliers(self, name: str) -> VideoSet:
+        """Returns a set of outliers as it was when the run was fitted."""
+        if self._parts and name in self._parts:
+            return self._parts[name]
+        return self._read(name)
 
     def rosters(self) -> dict[str, Roster]:
         """Returns the rosters of the parts and of the outliers, as a rule without reading a video."""
+        self._rosters = self._rosters or self._stored_rosters()
+        return self._rosters
+
+    def _stored_rosters(self) -> dict[str, Roster]:
         rosters = self._folder.read_rosters()
         if not rosters:
             return self._rosters_of_format_1()
@@ -42,16 +54,18 @@ class TrainingVideos:
         masks["train"] = ~np.any([np.zeros(len(whole.ids), bool), *masks.values()], axis=0)
         return rosters | {name: whole.subset(mask) for name, mask in masks.items()}
 
-    def _read(self) -> VideoSet:
+    def _read(self, name: str) -> VideoSet:
         config = self._run.config
+        role = name.partition("/")[0]
         try:
-            videos = verify_sets(list_videos(config, ["train"]), config, self._folder.examined())["train"]
-            changes = self._folder.changed_videos("train", videos)
+            listing = list_videos(config, [role])[name]
+            videos = verify_sets({name: listing}, config, self._folder.examined())[name]
+            changes = self._folder.changed_videos(name, videos)
             if changes.faults:
                 raise SoarError(some_of(changes.faults, "\n"))
         except SoarError as error:
             raise TrainingVideosError(
-                f"This needs the videos that the run trained on. Name them with --config.data.train=SOURCE.\n{error}"
+                f"This needs the videos that the run trained on. Name them with --config.data.{role}=SOURCE.\n{error}"
             ) from error
         if changes.added:
             warn(f"Passed over {len(changes.added)} video(s) that the run did not train on: {some_of(changes.added)}")

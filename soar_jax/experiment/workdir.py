@@ -12,7 +12,7 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from soar_jax.config import differences, flatten, from_flat
-from soar_jax.config.settings import epochs, is_finetuning
+from soar_jax.config.settings import SETTINGS, epochs, is_finetuning
 from soar_jax.data.overlap import Roster
 from soar_jax.data.video_sets import VideoSet
 from soar_jax.runtime import hosts
@@ -28,7 +28,7 @@ METRICS_FORMAT = 1  # of metrics.json and curves.json
 # What evaluation may change, because the weights do not depend on it. Videos are compared by content, not by path.
 EVALUATION_KEYS = (
     *("data.train", "data.test", "data.shifted", "data.unknown", "data.calibration", "data.tolerance", "data.workers"),
-    *("extension", "model.precision", "scenes.weights", "test.clips", "test.crops", "test.scene_bias"),
+    *("extension", "model.precision", "focus.weights", "scenes.weights", "test.clips", "test.crops", "test.scene_bias"),
     *("calibration.rejection", "calibration.score"),
 )
 # What `calibrate` can change in the model that `predict` uses.
@@ -82,6 +82,7 @@ class Workdir:
         self.scores = self.path / "scores"
         self.report = self.path / "report.html"
         self.model = self.path / "model"
+        self.previous = self.path / "previous"
 
     def read(self) -> Run:
         """Reads run.json."""
@@ -115,8 +116,10 @@ class Workdir:
 
     def check_settings(self, config: ConfigDict) -> None:
         """Refuses to carry on the run that is here with other settings."""
-        longer = () if is_finetuning(config) else ("train.epochs",)
-        self._refuse(differences(self.read().config, config, ignored=(*RESUMABLE_KEYS, *longer)))
+        free: tuple[str, ...] = () if is_finetuning(config) else ("train.epochs",)
+        if config.method == "focus":  # it fits anew each time, and reads no setting of a network
+            free = tuple(key for key in SETTINGS if key != "method")
+        self._refuse(differences(self.read().config, config, ignored=(*RESUMABLE_KEYS, *free)))
 
     def check_inputs(self, run: Run, sets: dict[str, VideoSet]) -> None:
         """Refuses to carry it on with other weights or videos."""

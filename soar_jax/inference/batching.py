@@ -3,12 +3,13 @@
 import collections
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
 
 import jax
 import numpy as np
 
-from soar_jax.data.canvas import Decoded
-from soar_jax.data.raw import RawClip, stack
+from soar_jax.data.raw import stack
+from soar_jax.data.viewing import Decoded
 from soar_jax.inference.compiled import CompiledEncoder, Features
 from soar_jax.runtime.errors import UnreadableVideoError
 from soar_jax.runtime.storage import Arrays
@@ -23,7 +24,7 @@ def encode_all(
     waiting: collections.deque[list[int] | UnreadableVideoError] = collections.deque()  # each item's `places`
     done: list[ByEncoder] = []  # by clip
 
-    def clips() -> Iterator[RawClip]:
+    def clips() -> Iterator[Any]:
         for item in items:
             if isinstance(item, Decoded):
                 waiting.append(item.places)
@@ -55,15 +56,17 @@ def merged(features: ByEncoder) -> Arrays:
     return {name: values for each in features for name, values in each.items()}
 
 
-def _encode_clips(encoders: Sequence[CompiledEncoder], clips: Iterator[RawClip]) -> Iterator[ByEncoder]:
+def _encode_clips(encoders: Sequence[CompiledEncoder], clips: Iterator[Any]) -> Iterator[ByEncoder]:
     """Clip by clip. The devices work on one batch while the host prepares the next."""
     size = min(encoder.batch_size for encoder in encoders)
+    small_size = min(encoder.small_batch_size for encoder in encoders)
     running: collections.deque[tuple[list[Features], int]] = collections.deque()
     while (batch := list(itertools.islice(clips, size))) or running:
-        if batch:
-            padded = stack(batch, size)
-            running.append(([encoder(padded) for encoder in encoders], len(batch)))
-        if len(running) > 1 or not batch:
+        step = size if len(batch) == size else small_size
+        for part in (batch[start : start + step] for start in range(0, len(batch), step)):
+            padded = stack(part, step)
+            running.append(([encoder(padded) for encoder in encoders], len(part)))
+        while len(running) > bool(batch):
             outputs, count = jax.device_get(running.popleft())
             for row in range(count):
                 yield [{name: values[row] for name, values in each.items()} for each in outputs]

@@ -1,15 +1,15 @@
-"""An encoder, compiled for batches of raw clips. Evaluation and prediction share it, and so give the same numbers."""
+"""An encoder, compiled for batches of clips. Evaluation and prediction share it, and so give the same numbers."""
 
 import functools
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 from flax import nnx
 from jax.sharding import Mesh
 
-from soar_jax.data.preprocess import rgb_clips
-from soar_jax.data.raw import RawClip
+from soar_jax.data.viewing import Viewer
 from soar_jax.models.encoders import Encoder
 from soar_jax.runtime.devices import data_mesh, replicated, split_along
 
@@ -19,31 +19,45 @@ _LARGEST_HALF = 65504
 
 
 class CompiledEncoder:
-    """Runs an encoder on this host's devices, on views of `side` pixels. It takes device memory only once it runs."""
+    """Runs an encoder on this host's devices, on a viewer's clips. It takes device memory only once it runs.
 
-    def __init__(self, encoder: Encoder, side: int, dtype: jnp.dtype, views: int = 1, mesh: Mesh | None = None) -> None:
+    That is also when it calls `load`, which can give an abstract encoder its values.
+    """
+
+    def __init__(
+        self,
+        encoder: Encoder,
+        viewer: Viewer,
+        dtype: jnp.dtype,
+        mesh: Mesh | None = None,
+        load: Callable[[], None] = lambda: None,
+    ) -> None:
         self.encoder = encoder
         self.dtype = dtype
-        self._side = side
+        self._viewer = viewer
+        self._load = load
         self._mesh = (mesh or data_mesh()).local_mesh
-        cpu_clips = 3 if views % 3 == 0 else encoder.cpu_clips  # so that one video's `views` need no padding
+        cpu_clips = 3 if viewer.count % 3 == 0 else encoder.cpu_clips  # so that one video's views need no padding
         self.batch_size = self._mesh.size * (cpu_clips if jax.default_backend() == "cpu" else _CLIPS_PER_ACCELERATOR)
+        # A second size costs a second compilation, which only a large encoder repays.
+        self.small_batch_size = self._mesh.size if encoder.is_large else self.batch_size
 
-    def __call__(self, clips: RawClip) -> Features:
-        """Starts to encode a batch of `batch_size` clips."""
+    def __call__(self, clips: Any) -> Features:
+        """Starts to encode a batch of either size."""
         return self._encode(jax.device_put(clips, split_along(self._mesh, axis=0)))
 
     @functools.cached_property
-    def _encode(self) -> Callable[[RawClip], Features]:
+    def _encode(self) -> Callable[[Any], Features]:
+        self._load()
         graph, variables = nnx.split(self.encoder)
         leaves, structure = jax.tree.flatten(variables)  # a plain list is quicker to pass at each call
-        side = self._side
+        viewer = self._viewer
         dtype = self.dtype
 
         @jax.jit
-        def encode(leaves: list[jax.Array], raw: RawClip) -> Features:
+        def encode(leaves: list[jax.Array], clips: Any) -> Features:
             encoder = nnx.merge(graph, jax.tree.unflatten(structure, leaves))
-            features = encoder(rgb_clips(raw, side), dtype)
+            features = encoder(viewer.to_input(clips), dtype)
             halved = {name: features[name].clip(-_LARGEST_HALF, _LARGEST_HALF) for name in encoder.halved}
             return features | {name: values.astype(jnp.float16) for name, values in halved.items()}
 

@@ -1,4 +1,4 @@
-"""Draws where a model found the evidence for its answer."""
+"""Draws where a trained network found the evidence for its answer."""
 
 import functools
 from pathlib import Path
@@ -7,20 +7,16 @@ import jax
 import matplotlib
 import numpy as np
 from flax import nnx
-from matplotlib import font_manager
-from PIL import Image, ImageDraw, ImageFont
 
-from soar_jax.data.canvas import cut_views
+from soar_jax.data.canvas import View, cut_views
 from soar_jax.data.preprocess import rgb_clips
 from soar_jax.data.raw import RawClip, stack
-from soar_jax.data.views import View, span
+from soar_jax.data.views import EvaluationViewer, span
+from soar_jax.inference.animation import HEIGHT, captioned, write_animation
 from soar_jax.inference.stored import StoredModel
 from soar_jax.models.recognizer import Recognizer
-from soar_jax.runtime.storage import replacing
 from soar_jax.video.footage import Footage
-from soar_jax.video.transcoding import write_mp4
 
-_HEIGHT, _CAPTION_HEIGHT = 256, 28
 _OPACITY = 0.6  # where the evidence is strongest
 
 
@@ -28,7 +24,7 @@ def write_explanation(
     model: StoredModel, footage: Footage, views: list[View], label: str, caption: str, out: Path
 ) -> None:
     """Draws the evidence for `label` over the views. Clips follow one another, and their crops stand side by side."""
-    viewer = model.viewer
+    viewer = EvaluationViewer.of(model.settings)
     views = sorted(set(views), key=lambda view: (view.frames, view.box))
     look = nnx.jit(functools.partial(_cells, side=viewer.side))
     seen = [look(model.recognizer, stack([raw])) for raw in cut_views(footage, views)]
@@ -39,23 +35,19 @@ def write_explanation(
     )
 
     crops = len({view.box for view in views})
-    (height, width) = footage.geometry.with_short_side(_HEIGHT)
+    (height, width) = footage.geometry.with_short_side(HEIGHT)
     aspect = np.clip(width / height, 1 / 3, 3) if viewer.clip.whole_frame else crops
-    size = (2 * round(_HEIGHT * aspect / 2), _HEIGHT)
+    size = (2 * round(HEIGHT * aspect / 2), HEIGHT)
     frames = []
     for first in range(0, len(views), crops):
         for time in range(clips.shape[1]):
             picture, heat = (np.hstack(list(x[first : first + crops, time])) for x in (clips, strength))
             tint = 255 * matplotlib.colormaps["inferno"](heat)[..., :3]
             share = _OPACITY * heat[..., None]
-            frames.append(_captioned((1 - share) * picture + share * tint, size, caption))
+            frames.append(captioned((1 - share) * picture + share * tint, size, caption))
 
     rate = float(np.clip(viewer.clip.frames * footage.rate / span(footage, viewer.clip), 1, 30))
-    with replacing(out) as scratch:
-        if out.suffix.lower() == ".gif":
-            frames[0].save(scratch, save_all=True, append_images=frames[1:], duration=1000 / rate, loop=0)
-        else:
-            write_mp4(scratch, np.array(frames), round(rate))
+    write_animation(frames, rate, out)
 
 
 def _cells(recognizer: Recognizer, raw: RawClip, side: int) -> tuple[jax.Array, jax.Array]:
@@ -63,11 +55,3 @@ def _cells(recognizer: Recognizer, raw: RawClip, side: int) -> tuple[jax.Array, 
     clips = rgb_clips(raw, side)
     feature_map = recognizer.backbone(recognizer.backbone.spec.pixels.normalise(clips), train=False)
     return clips, recognizer.head(feature_map)
-
-
-def _captioned(picture: np.ndarray, size: tuple[int, int], caption: str) -> Image.Image:
-    frame = Image.new("RGB", (size[0], size[1] + _CAPTION_HEIGHT))
-    frame.paste(Image.fromarray(picture.astype(np.uint8)).resize(size))
-    font = ImageFont.truetype(font_manager.findfont("DejaVu Sans"), 15)
-    ImageDraw.Draw(frame).text((6, size[1] + 5), " ".join(caption.split()), "white", font)
-    return frame

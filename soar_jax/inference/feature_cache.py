@@ -6,11 +6,10 @@ import math
 import os
 from collections.abc import Generator, Iterator, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from soar_jax.data.canvas import decode_all
 from soar_jax.data.video_sets import VideoSet
-from soar_jax.data.views import Viewer
+from soar_jax.data.viewing import Viewer, decode_all
 from soar_jax.inference.batching import encode_all, merged
 from soar_jax.inference.compiled import CompiledEncoder
 from soar_jax.runtime.errors import SoarError, UnreadableVideoError
@@ -31,9 +30,8 @@ class KeyedEncoder(NamedTuple):
         """Digests all that its features depend on, besides the video."""
         encoder = self.compiled.encoder
         dtype = self.compiled.dtype
-        views: Any = viewer
         about = encoder.name, encoder.version, self.weights_digest, dtype.name
-        return fingerprint(DECODING_VERSION, about, type(viewer).__name__, dataclasses.asdict(views))
+        return fingerprint(DECODING_VERSION, about, type(viewer).__name__, dataclasses.asdict(viewer))
 
 
 class FeatureCache:

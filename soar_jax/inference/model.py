@@ -7,13 +7,14 @@ import itertools
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from soar_jax.data.canvas import cut_views, decode_all, decode_windows
-from soar_jax.data.preprocess import rgb_clips
+from soar_jax.data.canvas import cut_views
+from soar_jax.data.motion.viewer import MotionViewer
 from soar_jax.data.raw import stack
-from soar_jax.data.views import Window
+from soar_jax.data.viewing import Window, decode_all, decode_each
 from soar_jax.inference.batching import ByEncoder, encode_all, merged, stacked
 from soar_jax.inference.compiled import CompiledEncoder
 from soar_jax.inference.stored import StoredModel, read_model
@@ -24,6 +25,9 @@ from soar_jax.sources.listing import read_videos
 from soar_jax.video.files import File
 from soar_jax.video.footage import Footage, array_footage
 from soar_jax.video.media import Video
+
+if TYPE_CHECKING:
+    from soar_jax.inference.token_explanation import TokenExplainer
 
 Input = str | os.PathLike[str] | np.ndarray | Video  # a file, a folder of frames, uint8 RGB [N, H, W, 3] or a record
 _TOP = 5
@@ -38,6 +42,19 @@ class Prediction:
     score: float
     threshold: float
     top: dict[str, float]  # the probabilities of the five best classes, best first
+    idle: bool = False  # whether nothing happens, which is unknown too
+    stranger: float | None = None  # the share of known videos with a higher score
+
+    def describe(self) -> str:
+        """Puts the answer into words."""
+        return describe_answer(self.label, self.unknown, self.idle)
+
+
+@dataclasses.dataclass(frozen=True)
+class Explanation(Prediction):
+    """An answer that has been drawn."""
+
+    nearest: tuple[str, ...] = ()  # training videos, nearest first, if the method keeps their names
 
 
 @dataclasses.dataclass(frozen=True)
@@ -50,6 +67,14 @@ class Segment:
     unknown: bool
     score: float  # their mean
     threshold: float
+    idle: bool = False
+
+
+def describe_answer(label: str, unknown: bool, idle: bool) -> str:
+    """Puts an answer into words."""
+    if idle:
+        return "idle"
+    return f"unknown (nearest: {label})" if unknown else label
 
 
 def load(path: str | os.PathLike[str]) -> "Model":
@@ -64,10 +89,9 @@ class Model:
         self.classes: list[str] = stored.judge.classes
         self.threshold: float = stored.judge.calibration.threshold
         self._stored = stored
-        self._viewer = viewer = stored.viewer
-        dtype = compute_dtype(stored.settings["model.precision"])
-        views = viewer.clips * viewer.crops
-        self._encoders = [CompiledEncoder(encoder, viewer.side, dtype, views) for encoder in stored.encoders]
+        self._viewer = stored.viewer
+        self._dtype = compute_dtype(stored.settings["model.precision"])
+        self._encoders = [CompiledEncoder(encoder, self._viewer, self._dtype) for encoder in stored.encoders]
 
     def predict(self, video: Input, fps: float = 25.0) -> Prediction:
         """Names the action in one video, or calls it unknown."""
@@ -96,35 +120,63 @@ class Model:
         windows = self._viewer.windows(footage)
 
         def answers() -> Iterator[Prediction]:
-            for result in encode_all(self._encoders, decode_windows(footage, windows)):
+            decoded = decode_each(footage, self._viewer, [window.views for window in windows])
+            for result in encode_all(self._encoders, decoded):
                 assert not isinstance(result, SoarError)  # decoding raises it
                 yield self._answer(result, is_window=True)
 
         judged = zip(windows, answers(), strict=True)
-        for _, run in itertools.groupby(judged, key=lambda pair: pair[1].unknown or pair[1].label):
+        for _, run in itertools.groupby(judged, key=lambda pair: _kind(pair[1])):
             yield _segment(*zip(*run, strict=True))
 
-    def explain(self, video: Input, out: str | os.PathLike[str], fps: float = 25.0) -> Prediction:
+    def explain(self, video: Input, out: str | os.PathLike[str], fps: float = 25.0) -> Explanation:
         """Writes the clips that decided, with the evidence for the best class drawn over them, as .gif or .mp4."""
-        from soar_jax.inference.explanation import write_explanation
+        from soar_jax.inference.explanation import write_explanation  # Matplotlib is slow to import
 
         if Path(out).suffix.lower() not in (".gif", ".mp4"):
             raise SoarError(f"{out} must end in .gif or .mp4.")
         answer = self.predict(video, fps)
-        caption = f"unknown (nearest: {answer.label})" if answer.unknown else answer.label
         footage = _open(video, fps)
-        write_explanation(self._stored, footage, self._viewer.views(footage), answer.label, caption, Path(out))
-        return answer
+        nearest = []
+        if isinstance(self._viewer, MotionViewer):
+            nearest = self._token_explainer.write(footage, answer.label, answer.describe(), Path(out))
+        else:
+            write_explanation(
+                self._stored, footage, self._viewer.views(footage), answer.label, answer.describe(), Path(out)
+            )
+        return Explanation(**vars(answer), nearest=tuple(nearest))
 
     def clips(self, video: Input, fps: float = 25.0) -> np.ndarray:
-        """Returns what the network sees, and the exported function takes: RGB from 0 to 255, [views, T, S, S, 3]."""
+        """Returns what the model looks at, and an exported function takes: RGB from 0 to 255, [views, T, H, W, 3]."""
         footage = _open(video, fps)
-        return np.asarray(rgb_clips(stack(cut_views(footage, self._viewer.views(footage))), self._viewer.side))
+        viewer = self._viewer
+        if isinstance(viewer, MotionViewer):
+            return np.array(list(viewer.frames(footage, viewer.views(footage))), np.float32)
+        return np.asarray(viewer.to_input(stack(cut_views(footage, viewer.views(footage)))))
 
     def _answer(self, features: ByEncoder, is_window: bool) -> Prediction:
         verdict = self._stored.judge(stacked([merged(features)]), is_window)
         top = {self.classes[number]: float(verdict.probabilities[0, number]) for number in verdict.ranking[0, :_TOP]}
-        return Prediction(next(iter(top)), bool(verdict.unknown[0]), float(verdict.scores[0]), verdict.threshold, top)
+        return Prediction(
+            label=next(iter(top)),
+            unknown=bool(verdict.unknown[0]),
+            score=float(verdict.scores[0]),
+            threshold=verdict.threshold,
+            top=top,
+            idle=bool(verdict.idle[0]),
+            stranger=None if verdict.stranger is None else float(verdict.stranger[0]),
+        )
+
+    @functools.cached_property
+    def _token_explainer(self) -> "TokenExplainer":
+        from soar_jax.inference.token_explanation import TokenExplainer  # Matplotlib is slow to import
+
+        return TokenExplainer(self._stored, self._dtype)
+
+
+def _kind(answer: Prediction) -> tuple[bool, str | None]:
+    """Windows of one kind merge: idle ones, other unknown ones, and those of each class."""
+    return answer.idle, None if answer.unknown else answer.label
 
 
 def _segment(windows: Sequence[Window], answers: Sequence[Prediction]) -> Segment:
@@ -136,6 +188,7 @@ def _segment(windows: Sequence[Window], answers: Sequence[Prediction]) -> Segmen
         unknown=answers[0].unknown,
         score=float(np.mean([answer.score for answer in answers])),
         threshold=answers[0].threshold,
+        idle=answers[0].idle,
     )
 
 

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
-import matplotlib
 import numpy as np
 
 from soar_jax.report.drawing import picture_uri
@@ -22,18 +21,19 @@ class Still(NamedTuple):
 
 
 class Insight(NamedTuple):
-    """What the network makes of one frame of the video in a `row` of the set `name`."""
+    """What the model makes of the video in a `row` of the set `name`."""
 
     name: str
     row: int
-    frame: np.ndarray  # [H, W, 3], from 0 to 255
-    background: np.ndarray
-    doubt: np.ndarray  # [H, W], from 0 to 1
-    reconstruction: np.ndarray | None = None
+    images: dict[str, np.ndarray]  # RGB [H, W, 3], from 0 to 255, by column heading
 
 
 class Pictures(Protocol):
     """Where a report gets its pictures. A video is given by its set's name and its row there."""
+
+    @property
+    def explanation(self) -> str:
+        """Returns a note on how to read the insights."""
 
     def still(self, name: str, row: int) -> Still | None:
         """Returns a frame, or None if the video cannot be read."""
@@ -92,14 +92,7 @@ def strip(truths: np.ndarray, outputs: dict[str, Outputs], pictures: Pictures) -
     chosen = [("test", int(row)) for row in firsts[spread]] + [(name, 0) for name in _unknown_sets(outputs)[:1]]
     rows = []
     for insight in pictures.insights(chosen):
-        heat = 255 * matplotlib.colormaps["viridis"](insight.doubt)[..., :3]
-        images = {
-            "Frame": insight.frame,
-            "Background": insight.background,
-            "Uncertainty": 0.65 * heat + 0.35 * insight.frame.mean(-1, keepdims=True),
-            "Reconstruction": insight.reconstruction,
-        }
-        uris = {heading: picture_uri(image, _STRIP_HEIGHT) for heading, image in images.items() if image is not None}
+        uris = {heading: picture_uri(image, _STRIP_HEIGHT) for heading, image in insight.images.items()}
         rows.append(StripRow(str(outputs[insight.name].labels[insight.row]), insight.name != "test", uris))
     return rows
 

@@ -22,6 +22,7 @@ _PATH_KEYS = (
     "finetune.baseline",
     "model.weights",
     "anchor.weights",
+    "focus.weights",
     "scenes.weights",
 )  # not for a page that is sent on
 
@@ -71,6 +72,7 @@ def write_report(
             training=_uri(figures.training(run.log)),
             mistakes=gallery.mistakes(analysis, outputs, run.classes, pictures),
             strip=gallery.strip(analysis.truths, outputs, pictures),
+            strip_note=pictures.explanation,
             settings={key: value for key, value in run.settings.items() if not key.startswith(_PATH_KEYS)},
         )
 

@@ -67,10 +67,15 @@ def read_published(folder: AnyPath, name: str) -> bytes:
     return (folder / name).read_bytes()
 
 
+def published_path(folder: AnyPath, name: str) -> AnyPath:
+    """Returns where the newest published version of a file is just now, for one that is too large to read whole."""
+    is_waiting = (folder / _STAGED / _LIST).exists() and (folder / _STAGED / name).exists()
+    return folder / _STAGED / name if is_waiting else folder / name
+
+
 def is_published(folder: AnyPath, name: str) -> bool:
     """Tells whether `read_published` finds the file."""
-    is_waiting = (folder / _STAGED / _LIST).exists() and (folder / _STAGED / name).exists()
-    return is_waiting or (folder / name).exists()
+    return published_path(folder, name).exists() or (folder / name).exists()  # it may move between the two looks
 
 
 def _settle(folder: AnyPath) -> None:

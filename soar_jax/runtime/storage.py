@@ -142,3 +142,8 @@ def read_arrays(path: AnyPath) -> Arrays:
     if (arrays := load_arrays(path)) is None:
         raise SoarError(f"{path} is missing or damaged. Delete it, and run the same command again.")
     return arrays
+
+
+def markdown_text(text: str) -> str:
+    """Escapes someone's text for one line of Markdown."""
+    return re.sub(r"([\\`*_<>\[\]|&~$])", r"\\\1", " ".join(text.split()))

@@ -5,15 +5,14 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
-import scipy.linalg
 from scipy.special import log_softmax, logsumexp
 
 from soar_jax.runtime.storage import Arrays
+from soar_jax.scoring.ridge import KernelRidge, kernel
 
 STREAM_WEIGHTS = (1.0, 1.5)  # of appearance and of foreground
 _RIDGE = 0.05  # for each view of a video
 _FEWEST_CENTRES, _CENTRES_PER_CLASS = 2048, 16
-_ROWS_AT_ONCE = 4096
 _USUAL_GAINS = np.array([0.25, 10.0], np.float32)
 _GAIN_STEPS = 2.0 ** np.arange(-4, 3.1, 0.5)
 
@@ -38,13 +37,21 @@ class AnchoredHead(NamedTuple):
         """Computes logits [..., C] from the encoders' features, in NumPy or JAX."""
         return self.gains[0] * features["logits"] + self.gains[1] * self.regression(features["anchor_features"])
 
+    def complete(self, features: Arrays) -> Arrays:
+        """Computes the final logits from the encoders' features [N, views, ...]."""
+        return {"logits": self(features)}
+
+    def to_arrays(self) -> Arrays:
+        """Returns its values by name, for storing."""
+        return self._asdict()
+
     def describe(self) -> dict[str, Any]:
         """Returns its entries in metrics.json."""
         return {"gains": dict(zip(("trained", "anchor"), self.gains.tolist(), strict=True))}
 
     def regression(self, anchor_features: Any) -> Any:
         """Computes [..., C]: near 1 for the class whose training videos these resemble, and near 0 for the others."""
-        return _kernel(_points(anchor_features, self.mean, self.streams), self.centres) @ self.weights
+        return kernel(_points(anchor_features, self.mean, self.streams), self.centres, 1.0) @ self.weights
 
 
 HeadFitter = Callable[[int, Labelled, Labelled | None], AnchoredHead]
@@ -70,21 +77,10 @@ def fit_regression(
     rows = anchor_features.reshape(-1, anchor_features.shape[-1])
     labels = labels.repeat(views)
     mean = rows.mean(0, dtype=np.float64).reshape(2, -1).astype(np.float32)
-    count = min(len(rows), max(_FEWEST_CENTRES, _CENTRES_PER_CLASS * classes))
-    centres = _points(rows[_spread_over_classes(labels)[:count]], mean, weighting)
-    exact = centres.astype(np.float64)
-    sizes = np.bincount(labels)
-    factor = np.linalg.cholesky(_kernel(exact, exact) + 1e-6 * np.eye(count))  # the jitter is for identical views
-    normal = _RIDGE * views * np.eye(count)
-    target = np.zeros((count, classes))
-    for part in (np.s_[start : start + _ROWS_AT_ONCE] for start in range(0, len(rows), _ROWS_AT_ONCE)):
-        balance = np.sqrt(len(rows) / classes / sizes[labels[part]])[:, None]
-        similarities = balance * _kernel(_points(rows[part], mean, weighting), exact)
-        basis = scipy.linalg.solve_triangular(factor, similarities.T, lower=True)
-        normal += basis @ basis.T
-        target += basis @ (balance * np.eye(classes)[labels[part]])
-    weights = scipy.linalg.solve_triangular(factor.T, scipy.linalg.solve(normal, target, assume_a="pos"))
-    return AnchoredHead(mean, weighting, centres, weights.astype(np.float32), _USUAL_GAINS)
+    most = max(_FEWEST_CENTRES, _CENTRES_PER_CLASS * classes)
+    ridge = KernelRidge(lambda some: _points(rows[some], mean, weighting), labels, classes, 1.0, _RIDGE * views, most)
+    weights, _ = ridge.solve(used=np.ones(len(rows), bool), folds=np.zeros(len(rows)))
+    return AnchoredHead(mean, weighting, ridge.landmarks, weights, _USUAL_GAINS)
 
 
 def balance_gains(
@@ -102,21 +98,8 @@ def balance_gains(
     return head._replace(gains=(best * _USUAL_GAINS).astype(np.float32))
 
 
-def _spread_over_classes(labels: np.ndarray) -> np.ndarray:
-    """Orders rows at random, but so that the classes take turns. However few are taken, no class is left out."""
-    shuffled = np.random.default_rng(0).permutation(len(labels))
-    by_class = shuffled[np.argsort(labels[shuffled], kind="stable")]
-    turns = np.arange(len(labels)) - np.searchsorted(labels[by_class], labels[by_class])
-    return by_class[np.argsort(turns, kind="stable")]
-
-
 def _points(features: Any, mean: np.ndarray, streams: np.ndarray) -> Any:
     """Each stream is centred and has its weight as its length, and together they have a length of 1."""
     centred = features.reshape(*features.shape[:-1], *mean.shape).astype(np.float32) - mean
     lengths = ((centred**2).sum(-1, keepdims=True) + 1e-12) ** 0.5
     return (centred / lengths * (streams / np.linalg.norm(streams))[:, None]).reshape(features.shape)
-
-
-def _kernel(points: Any, centres: np.ndarray) -> Any:
-    """A Gaussian of the distance between unit vectors."""
-    return points.__array_namespace__().exp(points @ centres.T - 1)

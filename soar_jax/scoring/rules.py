@@ -40,6 +40,11 @@ def max_probability(videos: Outputs, evidence: str | None) -> np.ndarray:
     return np.sort(probabilities(videos, evidence), axis=1)[:, :-1].sum(1)
 
 
+def strangeness(videos: Outputs) -> np.ndarray:
+    """Scores by minus the support that the streams of `focus` give to their best classes."""
+    return -videos.encoded["support"].mean(1, dtype=np.float64)
+
+
 def max_logit(videos: Outputs) -> np.ndarray:
     """Scores by minus the largest mean logit."""
     return -videos.mean_logits.max(1)

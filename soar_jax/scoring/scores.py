@@ -22,7 +22,7 @@ _WEIBULL_TAIL = 20
 class HeadKind(NamedTuple):
     """What is known of a classifier before it is trained."""
 
-    variables: frozenset[str]
+    variables: frozenset[str]  # none, if the method trains no network
     evidence: str | None
     dropout: float
 
@@ -130,6 +130,7 @@ def _has_dropout(head: HeadKind) -> bool:
 SCORES: dict[str, Score] = {
     score.rule.__name__: score
     for score in (
+        Score(rules.strangeness, applies=lambda head: not head.variables),
         Score(rules.uncertainty, _fit_evidence, applies=lambda head: head.evidence is not None),
         Score(rules.max_probability, _fit_evidence),
         Score(rules.max_logit),
@@ -138,7 +139,7 @@ SCORES: dict[str, Score] = {
         Score(rules.mahalanobis, _fit_mahalanobis),
         Score(rules.vim, _fit_vim, applies=_has_kernel),
         Score(rules.scale, _fit_linear, applies=_has_kernel),
-        Score(rules.openmax, _fit_openmax, applies=lambda head: head.evidence is None),
+        Score(rules.openmax, _fit_openmax, applies=lambda head: head.evidence is None and bool(head.variables)),
         Score(rules.mc_dropout, _fit_dropout, applies=_has_dropout),
         Score(rules.bnn_svi, lambda reference: reference.head, applies=lambda head: "kernel_rho" in head.variables),
     )

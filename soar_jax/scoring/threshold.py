@@ -18,7 +18,7 @@ class Calibration(NamedTuple):
     window_threshold: float  # for a single clip of a long video, whose score varies more than a mean over clips
     rejection: float  # the share of known videos that it should reject
     videos: int
-    source: str  # "held_out", "calibration" or "test"
+    source: str  # "held_out", "cross_validation", "calibration" or "test"
 
     @property
     def independent(self) -> bool:
@@ -27,7 +27,12 @@ class Calibration(NamedTuple):
 
     def describe(self) -> str:
         """Says what the threshold is, and what to expect of it."""
-        kind = {"held_out": "held-out", "calibration": "calibration", "test": "test"}[self.source]
+        kind = {
+            "held_out": "held-out",
+            "cross_validation": "cross-validated",
+            "calibration": "calibration",
+            "test": "test",
+        }[self.source]
         text = (
             f"A video is unknown if its score, {self.score}, is above {self.threshold:.4g}. That is set on "
             f"{self.videos} {kind} videos, to reject {100 * self.rejection:g}% of known ones."

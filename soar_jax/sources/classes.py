@@ -19,6 +19,11 @@ def class_key(name: str) -> str:
     return unicodedata.normalize("NFC", name).casefold().rstrip(". ").translate(_FILLERS)
 
 
+def plain_spelling(name: str) -> str:
+    """Drops what typing varies by accident: Unicode form, case, spacing and a closing full stop."""
+    return " ".join(unicodedata.normalize("NFKC", name).casefold().rstrip(". ").split())
+
+
 def class_names(videos: Sequence[Video]) -> list[str]:
     """Returns the classes of a training set, sorted."""
     classes = sorted({str(video.label) for video in videos})
@@ -33,8 +38,7 @@ def twin_classes(classes: Collection[str]) -> list[str]:
     """Describes each set of names that differ only in Unicode form, case, spacing or a closing full stop."""
     spellings = collections.defaultdict(list)
     for name in sorted(classes):
-        words = unicodedata.normalize("NFKC", name).casefold().rstrip(". ").split()
-        spellings[" ".join(words)].append(name)
+        spellings[plain_spelling(name)].append(name)
     twins = (names for names in spellings.values() if len(names) > 1)
     return [" and ".join(map(ascii, names)) for names in twins]  # escaped, or two forms would look alike
 

@@ -12,7 +12,7 @@ from scipy import ndimage
 
 from soar_jax.runtime.errors import SoarError, UnreadableVideoError
 from soar_jax.runtime.storage import short_digest
-from soar_jax.sources.classes import class_key
+from soar_jax.sources.classes import class_key, plain_spelling
 from soar_jax.video.footage import Footage
 from soar_jax.video.media import Media, Video
 from soar_jax.video.pictures import Geometry
@@ -107,5 +107,5 @@ def _paste(frame: np.ndarray, background: np.ndarray, backdrop: np.ndarray) -> n
 
 
 def _same_recording(video: Video, other: Video) -> bool:
-    same_group = video.group is not None and video.group == other.group
+    same_group = video.group is not None and plain_spelling(video.group) == plain_spelling(other.group or "")
     return same_group or video.media.recording == other.media.recording

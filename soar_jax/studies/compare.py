@@ -3,7 +3,6 @@
 import collections
 import csv
 import json
-import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -21,7 +20,7 @@ from soar_jax.report.html import render
 from soar_jax.report.summary import HEADINGS
 from soar_jax.runtime.errors import SoarError
 from soar_jax.runtime.publishing import claimed, publishing
-from soar_jax.runtime.storage import check_format, safe_name, spreadsheet_text
+from soar_jax.runtime.storage import check_format, markdown_text, safe_name, spreadsheet_text
 from soar_jax.runtime.terminal import say
 
 _NOTE = "Mean ± standard deviation over the runs. In percent, but for CKA and KL. Unknown is the positive class."
@@ -135,8 +134,8 @@ def compare(
 
     cautions = list(dict.fromkeys(sentence for result in results for sentence in _cautions(result)))
     footnote = "\n\n".join([_NOTE, *(f"Warning: {sentence}" for sentence in cautions)])
-    markdown = laid_out("github", "### {}\n\n", _markdown_text)
-    markdown += "\n" + "\n".join(map(_markdown_text, footnote.split("\n"))) + "\n"
+    markdown = laid_out("github", "### {}\n\n", markdown_text)
+    markdown += "\n" + "\n".join(map(markdown_text, footnote.split("\n"))) + "\n"
     latex = laid_out("latex_booktabs", "% {}\n", lambda text: " ".join(text.split()))
     latex = latex.replace("±", r"$\pm$").replace("|", r"\textbar{}")
     refusal = f"Another process is writing to {folder}. Wait for it, or pass a new --out."
@@ -154,10 +153,6 @@ def _cautions(result: Result) -> list[str]:
     if "overlap" not in result.metrics:
         return ["Some runs were not checked for videos that they also trained on. `soar evaluate` does that."]
     return overlap_sentences(result.metrics) + result.metrics["notes"]
-
-
-def _markdown_text(text: str) -> str:
-    return re.sub(r"([\\`*_<>\[\]|&~$])", r"\\\1", " ".join(text.split()))
 
 
 def _check_same_videos(results: list[Result]) -> None:

@@ -7,8 +7,9 @@ from matplotlib.figure import Figure
 from ml_collections import ConfigDict
 
 from soar_jax.data.video_sets import verify
+from soar_jax.experiment.choices import method_of
+from soar_jax.experiment.encoded import open_encoders
 from soar_jax.experiment.sets import sources_of
-from soar_jax.experiment.trained_run import TrainedRun
 from soar_jax.experiment.workdir import Workdir
 from soar_jax.report.drawing import COLOURS, add_legend, label_axes, panels, shortened, styled
 from soar_jax.report.figures import planar_map
@@ -86,7 +87,9 @@ def _feature_map(folder: Workdir, outliers: dict[str, str]) -> Figure | None:
     """The paper's Fig. 6. It is the only use of the outliers' features, so a sample of them is embedded here."""
     run = folder.read()
     rng = np.random.default_rng(0)
-    trained = TrainedRun(run, folder)
+    if not method_of(run.config).trains_network:  # outliers do not move frozen features
+        return None
+    trained = open_encoders(run, folder)
     data = run.config.data
     sets = {"test": ("Known", "o")} | {
         n: (f"Unknown: {n.partition('/')[2]}", "x") for n in sources_of(run.config, "unknown")
@@ -97,7 +100,10 @@ def _feature_map(folder: Workdir, outliers: dict[str, str]) -> Figure | None:
         sample = verify(name, chosen, data.workers, data.tolerance)
         trained.encode_set(f"outliers/{number}", sample.fingerprint, lambda sample=sample: sample)  # type: ignore[misc]
         sets[f"outliers/{number}"] = f"Outliers: {name}", "^"
-    features = [rng.permutation(trained.read_set(name).about["features"])[:_MAPPED_VIDEOS] for name in sets]
+    features = [
+        rng.permutation(trained.read_set(name).features["view_features"].mean(1, dtype=np.float32))[:_MAPPED_VIDEOS]
+        for name in sets
+    ]
     if (points := planar_map(np.concatenate(features))) is None:
         return None
     figure = Figure((10, 6.5), layout="constrained")

@@ -9,7 +9,7 @@ from ml_collections import ConfigDict
 from soar_jax.config import flatten, override
 from soar_jax.config.extension import extended
 from soar_jax.config.settings import is_finetuning
-from soar_jax.experiment.choices import check_config
+from soar_jax.experiment.choices import check_config, is_tested
 from soar_jax.experiment.finetuning import baseline_config
 from soar_jax.experiment.sets import list_videos, sources_of
 from soar_jax.experiment.train import train_and_evaluate
@@ -26,7 +26,7 @@ def sweep(study: str, config: ConfigDict, seeds: int, folder: Path) -> None:
     studies = extended(STUDIES, "STUDIES", config.extension)
     if study not in studies:
         raise SoarError(f"There is no study {study!r}. Choose one of {', '.join(studies)}.")
-    if not (config.data.test or config.calibration.holdout):
+    if not is_tested(config):
         raise SoarError("A study needs test videos. Set config.data.test.")
     if config.finetune.baseline:
         raise SoarError("A study trains a baseline for each seed. Leave config.finetune.baseline unset.")

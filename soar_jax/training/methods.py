@@ -12,6 +12,7 @@ from soar_jax.models.bayesian import BayesianLinear
 from soar_jax.models.debiasing import DebiasingBranches
 from soar_jax.models.encoders import Encoder
 from soar_jax.models.encoders.anchor import Anchor
+from soar_jax.models.encoders.focus import Flow, MovingTokens
 from soar_jax.models.heads import ModuleMaker, action_head
 from soar_jax.scoring.anchored import HeadFitter, fit_anchored_head
 from soar_jax.training.terms import (
@@ -47,6 +48,11 @@ class Method:
     encoders: Sequence[type[Encoder]] = ()  # frozen networks that see each evaluated view too
     fit_head: HeadFitter | None = None  # a closed-form head on their features, whose logits mean a softmax
 
+    @property
+    def trains_network(self) -> bool:
+        """Tells whether it has any terms. Without, it is `focus`, and fits a head to its encoders in closed form."""
+        return bool(self.terms)
+
     def active_terms(self, backbone: BackboneSpec, options: LossOptions) -> list[Term]:
         """Lists all terms that training adds up: the method's, the backbone's and outlier exposure."""
         listed = self.terms if isinstance(self.terms, Sequence) else [self.terms]
@@ -69,6 +75,7 @@ class Method:
 
 
 METHODS = {
+    "focus": Method([], "strangeness", evidential=False, encoders=[MovingTokens, Flow]),
     "anchored": Method([evidential_terms], "max_logit", evidential=True, encoders=[Anchor], fit_head=fit_anchored_head),
     "soar": Method([evidential_terms, RECONSTRUCTION, SCENE_ADVERSARY], "uncertainty", evidential=True),
     "edl": Method([evidential_terms], "uncertainty", evidential=True),

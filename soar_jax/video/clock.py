@@ -51,6 +51,10 @@ class Clock:
             return ticks.astype(int)
         return np.searchsorted(self.ticks, ticks + _STEADY_WITHIN, "right") - 1
 
+    def recorded_at(self, frames: np.ndarray) -> np.ndarray:
+        """Returns how many seconds were recorded before some frames, without the pauses."""
+        return (frames if self.ticks is None else self.ticks[frames]) / self.rate
+
     def time_of(self, frame: int) -> float:
         """Returns when a frame starts, in seconds. The frame after the last starts when the video ends."""
         if self.times is None:

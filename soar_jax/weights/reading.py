@@ -2,30 +2,64 @@
 
 import dataclasses
 import re
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 import huggingface_hub
 import numpy as np
 import pooch
-import safetensors.numpy
+import safetensors
 
 from soar_jax.runtime.errors import SoarError
 from soar_jax.runtime.storage import AnyPath, cache_dir, file_digest, fingerprint, is_saved, load_arrays, save_arrays
+from soar_jax.runtime.terminal import warn
 from soar_jax.weights.pth import UnsafePickleError, load_checkpoint
+
+_HUB_FILE = "model.safetensors"
 
 
 @dataclasses.dataclass(frozen=True)
 class Weights:
     """Pretrained weights, and where they came from."""
 
-    state_dict: dict[str, np.ndarray]
+    state_dict: Mapping[str, np.ndarray]
     digest: str  # of the file's content
     origin: str  # for messages
     location: str
+    path: Path | None = None  # of the file, unless they are a kept copy
+
+    @property
+    def shapes(self) -> Mapping[str, tuple[int, ...]]:
+        """Returns each tensor's shape, without reading any that is still on the disk."""
+        if isinstance(self.state_dict, _TensorFile):
+            return self.state_dict.shapes
+        return {name: values.shape for name, values in self.state_dict.items()}
+
+
+class _TensorFile(Mapping[str, np.ndarray]):
+    """A safetensors file that is read tensor by tensor, so that a large network is not in memory twice."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        with safetensors.safe_open(path, framework="numpy") as file:
+            self.shapes = {name: tuple(file.get_slice(name).get_shape()) for name in file.keys()}  # noqa: SIM118
+
+    def __getitem__(self, name: str) -> np.ndarray:
+        if name not in self.shapes:
+            raise KeyError(name)
+        # Closing the file each time drops the pages that were read from the process's memory.
+        with safetensors.safe_open(self._path, framework="numpy") as file:
+            return file.get_tensor(name)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.shapes)
+
+    def __len__(self) -> int:
+        return len(self.shapes)
 
 
 def read_weights(location: str, key: str, kept: AnyPath | None = None) -> Weights:
-    """Reads `hf:OWNER/MODEL`, an http(s) address or a local file. `key` is the config key that named it.
+    """Reads `hf:OWNER/MODEL[@REVISION]`, an address, a file or a folder. `key` is the config key that named it.
 
     Unless it is a file that is here, a copy that `keep_weights` left in the folder `kept` takes its place.
     """
@@ -40,9 +74,9 @@ def read_weights(location: str, key: str, kept: AnyPath | None = None) -> Weight
             f"Cannot get the weights {origin}: {str(error).strip().splitlines()[0]}\n"
             f"Download them yourself and pass --config.{key}=FILE."
         ) from error
-    read = safetensors.numpy.load_file if path.suffix.lower() == ".safetensors" else _read_pth
+    read = _TensorFile if path.suffix.lower() == ".safetensors" else _read_pth
     try:
-        return Weights(read(path), digest, origin, location)
+        return Weights(read(path), digest, origin, location, path)
     except UnsafePickleError as error:
         raise SoarError(
             f"{origin} holds a Python object that is unsafe to load ({error}). If you trust the file, load it with "
@@ -67,9 +101,10 @@ def _copy_of(location: str, folder: AnyPath) -> AnyPath:
 
 def _fetch(location: str) -> Path:
     if location.startswith("hf:"):
-        return Path(huggingface_hub.hf_hub_download(location.removeprefix("hf:"), "model.safetensors"))
+        return _fetch_from_hub(*location.removeprefix("hf:").split("@", 1))
     if not location.startswith(("http://", "https://")):
-        return Path(location).expanduser()
+        path = Path(location).expanduser().absolute()
+        return path / _HUB_FILE if path.is_dir() else path
     pooch.get_logger().setLevel("WARNING")
     path = Path(pooch.retrieve(location, known_hash=None, path=cache_dir("downloads"), progressbar=True))
     # PyTorch's convention: a published file's name ends with the start of its SHA-256.
@@ -78,6 +113,13 @@ def _fetch(location: str) -> Path:
         path.unlink()
         raise ValueError("the download does not have the checksum in its name")
     return path
+
+
+def _fetch_from_hub(repository: str, revision: str | None = None) -> Path:
+    if not isinstance(huggingface_hub.try_to_load_from_cache(repository, _HUB_FILE, revision=revision), str):
+        size = huggingface_hub.hf_hub_download(repository, _HUB_FILE, revision=revision, dry_run=True).file_size
+        warn(f"Downloading {repository} from the Hugging Face hub, once: {(size or 0) / 1e6:,.0f} MB")
+    return Path(huggingface_hub.hf_hub_download(repository, _HUB_FILE, revision=revision))
 
 
 def _read_pth(path: Path) -> dict[str, np.ndarray]:

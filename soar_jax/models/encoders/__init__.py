@@ -2,7 +2,9 @@
 
 from soar_jax.models.encoders.anchor import Anchor
 from soar_jax.models.encoders.base import Encoder
+from soar_jax.models.encoders.focus import Flow, MovingTokens
 
-FROZEN_ENCODERS: dict[str, type[Encoder]] = {Anchor.name: Anchor}  # those that a stored model can hold
+# Those that a stored model can hold.
+FROZEN_ENCODERS: dict[str, type[Encoder]] = {kind.name: kind for kind in (Anchor, MovingTokens, Flow)}
 
 __all__ = ["FROZEN_ENCODERS", "Encoder"]

@@ -1,0 +1,196 @@
+"""A run of the method `focus`: frozen encoders, and a head that is fitted anew whenever it is needed."""
+
+import functools
+from pathlib import PurePosixPath
+
+import numpy as np
+
+from soar_jax.config import flatten
+from soar_jax.data.holdout import cross_validation_groups
+from soar_jax.data.motion.flow import mirrored
+from soar_jax.data.motion.viewer import MotionViewer
+from soar_jax.data.video_sets import VideoSet
+from soar_jax.experiment.encoded.base import EncodedRun, EncodedSet, HeadFit
+from soar_jax.experiment.encoded.pictures import TokenPictures
+from soar_jax.experiment.set_pass import SetPass
+from soar_jax.experiment.training_videos import TrainingVideos
+from soar_jax.experiment.workdir import Run, Workdir
+from soar_jax.inference.compiled import CompiledEncoder
+from soar_jax.inference.feature_cache import KeyedEncoder
+from soar_jax.inference.model_files import ModelFiles
+from soar_jax.inference.stored import LargeWeights, StoredModel, to_files
+from soar_jax.models.encoders.focus import Flow, MovingTokens
+from soar_jax.models.variables import assign
+from soar_jax.report.gallery import Pictures
+from soar_jax.runtime import hosts
+from soar_jax.runtime.devices import compute_dtype
+from soar_jax.runtime.errors import SoarError, some_of
+from soar_jax.runtime.storage import Arrays, fingerprint, load_arrays
+from soar_jax.scoring.focus import FocusHead, Rows, fit_focus, motionless_classes
+from soar_jax.scoring.judge import Judge
+from soar_jax.scoring.ridge import OUTLIER
+from soar_jax.sources.classes import class_numbers
+from soar_jax.sources.stills import Stilled
+from soar_jax.video.media import Video
+from soar_jax.weights.reading import read_weights
+
+_MOST_TWINS = 100
+_FROZEN, _STILLED = "twins/frozen", "twins/stilled"
+
+
+class FocusRun(EncodedRun):
+    """Also encodes motionless twins of some training videos: to erase the scene, and to tell a still class from it."""
+
+    def __init__(self, run: Run, folder: Workdir) -> None:
+        super().__init__(run, folder)
+        setting = MovingTokens.weights_setting
+        weights = read_weights(run.config[setting], setting)
+        if weights.digest != run.inputs[setting]:
+            raise SoarError(f"{weights.origin} has changed since training. Restore it, or train in a new --workdir.")
+        location = weights.location if weights.location.startswith("hf:") else str(weights.path)
+        self._large_weights = LargeWeights(location, weights.digest)
+        tokens = MovingTokens.sized_for(weights.shapes, weights.origin)
+        self._encoders = [tokens, flow := Flow()]
+
+        def load() -> None:  # only if some video is not in the cache
+            assign(tokens, tokens.import_weights(weights.state_dict, weights.origin))
+
+        dtype = compute_dtype(run.config.model.precision)
+        workers = run.config.data.workers
+        keyed = [KeyedEncoder(CompiledEncoder(tokens, MotionViewer(), dtype, load=load), weights.digest)]
+        self._pass = SetPass(
+            [*keyed, KeyedEncoder(CompiledEncoder(flow, MotionViewer(), dtype), "")], MotionViewer(), workers
+        )
+        self._frozen_pass = SetPass(keyed, MotionViewer(frozen=True), workers)
+        self._outliers = [name for name in run.parts if name != "train"]
+        self.digest = fingerprint(weights.digest, run.parts)
+        self._names: list[str] = []  # of the known rows that were last fitted
+
+    def encode_for_head(self, known: TrainingVideos) -> None:
+        for name in self._outliers:
+            self.encode_set(name, self.run.parts[name], functools.partial(known.outliers, name))
+        rows, has_still_class = hosts.on_leader(lambda: self._choose_twins(known))
+        identity = fingerprint(self.run.parts["train"], rows)
+        if rows:
+            self.encode_set(_FROZEN, identity, lambda: known.parts()["train"].subset(rows), self._frozen_pass)
+        if rows and has_still_class:
+            self.encode_set(_STILLED, identity, lambda: _stilled(known.parts()["train"].subset(rows)))
+
+    def fit_head(self, known: TrainingVideos, encoded: dict[str, EncodedSet]) -> HeadFit:
+        train = encoded["train"]
+        rows, frozen, parted = self.rows_to_fit(known, train)
+        head, held_out = fit_focus(rows, len(self.run.classes), frozen, mirrored)
+        self._names = [_name_to_keep(*pair) for pair in zip(train.about["ids"], train.about["labels"], strict=True)]
+
+        count = len(self._names)
+        labels, groups, is_still = rows.labels[:count], rows.groups[:count], rows.is_still[:count]
+        held_out = {name: values[:count] for name, values in held_out.items()} | {"is_still": is_still[:, None]}
+        is_idle = is_still & ~head.motionless[labels]
+        is_alone = np.isin(labels, [label for label in np.unique(labels) if np.ptp(groups[labels == label]) == 0])
+        # Neither kind could be recognised without itself, and would only push the threshold up.
+        is_usual = ~(is_idle | is_alone)
+        sets = {"train": EncodedSet(train.about, held_out)}
+        if "calibration" not in encoded:
+            if not is_usual.any():
+                raise SoarError(
+                    "Setting a threshold needs two or more videos of a class. Add some to config.data.train."
+                )
+            sets["calibration"] = _part(train.about, held_out, is_usual)
+        notes = _notes(train.about, is_idle, is_alone, parted)
+        if "test" not in encoded:
+            sets["test"] = _part(train.about, held_out, np.ones(count, bool))
+            notes.append(
+                "There are no test videos, so each training video was judged by a model without its group. Those "
+                "videos also set the threshold, so new ones can fare somewhat worse."
+            )
+        return HeadFit(head, {}, sets, notes)
+
+    def rows_to_fit(self, known: TrainingVideos, train: EncodedSet) -> tuple[Rows, np.ndarray, list[str]]:
+        """Gathers the training videos and all outliers, the frozen twins, and the classes whose group is parted."""
+        roster = known.rosters()["train"]
+        groups = np.full(len(roster.ids), -1)
+        groups[train.about["rows"]], parted = cross_validation_groups(roster.subset(train.about["rows"]))
+        parts = [(train, self._labels(train), groups[train.about["rows"]])]
+        twin_rows, has_still_class = self._choose_twins(known)
+        if twin_rows and has_still_class:  # a twin is held out with the video that it was made from
+            stilled = self.read_set(_STILLED)
+            parts.append((stilled, _outlier_labels(stilled), groups[twin_rows][stilled.about["rows"]]))
+        for name in self._outliers:
+            outliers = self.read_set(name)
+            first = max(part[2].max() for part in parts) + 1
+            parts.append((outliers, _outlier_labels(outliers), first + outliers.about["rows"]))
+
+        def joined(arrays: list[np.ndarray]) -> np.ndarray:
+            return arrays[0] if len(arrays) == 1 else np.concatenate(arrays)  # a copy may take gigabytes
+
+        features = (joined([part[0].features[name][:, 0] for part in parts]) for name in Rows._fields[:3])
+        appearance, flow, is_still = features
+        rows = Rows(
+            appearance, flow, is_still, joined([part[1] for part in parts]), joined([part[2] for part in parts])
+        )
+        frozen = self.read_set(_FROZEN).features["appearance"][:, 0] if twin_rows else appearance[:0]
+        return rows, frozen, parted
+
+    def model_files(self, judge: Judge) -> ModelFiles:
+        assert isinstance(judge.head, FocusHead)
+        kept = np.unique(np.concatenate([stream.landmark_rows for stream in judge.head.streams.values()]))
+        examples = {row: self._names[row] for row in kept.tolist() if row < len(self._names)}
+        settings = flatten(self.run.config)
+        model = StoredModel(judge, settings, self._encoders, large_weights=self._large_weights, examples=examples)
+        return to_files(model, self.digest)
+
+    def pictures(self, videos: dict[str, list[Video]]) -> Pictures:
+        return TokenPictures(videos)
+
+    def _labels(self, videos: EncodedSet) -> np.ndarray:
+        return np.array(class_numbers(videos.about["labels"].tolist(), self.run.classes))
+
+    def _choose_twins(self, known: TrainingVideos) -> tuple[list[int], bool]:
+        """The training videos that get twins, and whether any class is motionless."""
+        saved = load_arrays(self.folder.outputs / "train.npz", names=("rows", "labels", "is_still"))
+        assert saved is not None
+        is_still = saved["is_still"][:, 0]
+        labels = np.array(class_numbers(saved["labels"].tolist(), self.run.classes))
+        motionless = motionless_classes(labels, is_still, len(self.run.classes))
+        moving = saved["rows"][~is_still & ~motionless[labels]]
+        # By content, so that adding videos changes few of the twins.
+        order = np.argsort(known.rosters()["train"].digests[moving], kind="stable")
+        return sorted(moving[order[:_MOST_TWINS]].tolist()), bool(motionless.any())
+
+
+def _stilled(videos: VideoSet) -> VideoSet:
+    """Freezes half of the videos, and empties the others."""
+    twins = []
+    for video, digest in zip(videos.videos, videos.digests.tolist(), strict=True):
+        twins.append(video._replace(media=Stilled(video.media, emptied=digest % 2 == 1)))
+    digests = np.array([twin.media.digest() for twin in twins], np.uint64)
+    return VideoSet(twins, digests, videos.faults, np.zeros_like(digests))
+
+
+def _outlier_labels(videos: EncodedSet) -> np.ndarray:
+    return np.full(len(videos.about["rows"]), OUTLIER)
+
+
+def _part(about: Arrays, features: Arrays, chosen: np.ndarray) -> EncodedSet:
+    """Some training videos as a set of their own. Those that cannot be read are told once, under "train"."""
+    about = {name: values[:0] if name == "unreadable" else values[chosen] for name, values in about.items()}
+    return EncodedSet(about, {name: values[chosen] for name, values in features.items()})
+
+
+def _name_to_keep(video_id: str, label: str) -> str:
+    """A model is handed on, so it keeps a video's class and file name, and no path."""
+    return f"{label}/{PurePosixPath(video_id).name}"
+
+
+def _notes(about: Arrays, is_idle: np.ndarray, is_alone: np.ndarray, parted: list[str]) -> list[str]:
+    notes = []
+    if idle := about["ids"][is_idle].tolist():
+        notes.append(f"Nothing moves in {len(idle)} training video(s), so they teach no action: {some_of(idle)}.")
+    if alone := np.unique(about["labels"][is_alone]).tolist():
+        notes.append(f"There is only one video of {some_of(alone)}, so cross-validation cannot test that class.")
+    if parted:
+        notes.append(
+            f"All videos of {some_of(parted)} are from one group, so they were held out one by one. The threshold may "
+            "reject too many videos of new recordings."
+        )
+    return notes

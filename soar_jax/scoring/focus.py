@@ -1,0 +1,234 @@
+"""The head of the method `focus`: a kernel regression on each stream of features, weighted by cross-validation.
+
+Views in which nothing moves have a stream of their own, which exists only if a class is itself motionless.
+"""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from scipy.special import log_softmax
+
+from soar_jax.runtime.storage import Arrays
+from soar_jax.scoring.ridge import OUTLIER, KernelRidge, balanced_weights, kernel
+
+Mirror = Callable[[np.ndarray], np.ndarray]  # from flow features to those of the mirror image
+_APPEARANCE_PARTS, _FLOW_PARTS, _STILL_PARTS = (1.0, 0.5, 0.5), (1.0, 1.0), (1.0, 0.0, 0.0)
+_SHARPNESS, _RIDGE = 1.5, 0.01
+_FEWEST_LANDMARKS, _LANDMARKS_PER_CLASS, _MOST_LANDMARKS = 2048, 8, 4096
+_FOLDS = 10
+_LEAST_SYMMETRY = 0.8
+_FLOW_PREFERENCE, _ERROR_POWER = 2.0, 3.0
+_TEMPERATURES = np.geomspace(2, 20, 12)
+_NO_SUPPORT = -1.0  # below that of any view which a stream has judged
+
+
+class Rows(NamedTuple):
+    """What a head is fitted on: one view of each of N videos."""
+
+    appearance: np.ndarray  # [N, 3, D]
+    flow: np.ndarray  # [N, 2, W]
+    is_still: np.ndarray  # bool [N]
+    labels: np.ndarray  # [N]: class numbers, or `OUTLIER`
+    groups: np.ndarray  # [N]: the same number for videos that share a person or a recording
+
+
+class Stream(NamedTuple):
+    """A kernel regression from one kind of feature [N, parts, width] to the classes."""
+
+    centre: np.ndarray  # [parts, width]
+    part_weights: np.ndarray  # [parts]
+    erased: np.ndarray  # [parts, K, width]: orthogonal directions, whose squared lengths are the shares removed
+    landmarks: np.ndarray = np.empty(0)  # [M, parts * width]
+    coefficients: np.ndarray = np.empty(0)  # [M, C]
+    landmark_rows: np.ndarray = np.empty(0)  # [M]: which of the fitted rows they are, or mirror
+
+    def __call__(self, features: np.ndarray) -> np.ndarray:
+        """Computes outputs [N, C], near 1 for a video's class and near 0 for the others."""
+        return self.likeness(features) @ self.coefficients
+
+    def likeness(self, features: np.ndarray) -> np.ndarray:
+        """Computes the kernel [N, M] with the landmarks."""
+        return kernel(self.points(features), self.landmarks, _SHARPNESS)
+
+    def points(self, features: np.ndarray) -> np.ndarray:
+        """Turns features into unit vectors, float32 [N, parts * width]."""
+        parts = (features - self.centre).swapaxes(0, 1)
+        parts = parts - (parts @ self.erased.swapaxes(1, 2)) @ self.erased
+        return _unit(np.concatenate(_unit(parts) * self.part_weights[:, None, None], axis=1))
+
+
+@dataclasses.dataclass(frozen=True)
+class FocusHead:
+    """Has the streams "appearance" and "flow" if any training video moves, and "still" if any class does not."""
+
+    streams: dict[str, Stream]
+    flow_weight: float
+    temperature: float  # from outputs to logits
+    motionless: np.ndarray  # bool [C]
+
+    @classmethod
+    def from_arrays(cls, arrays: Arrays) -> Self:
+        """Undoes `to_arrays`."""
+        names = sorted({key.partition("/")[0] for key in arrays if "/" in key})
+        streams = {name: Stream(*(arrays[f"{name}/{field}"] for field in Stream._fields)) for name in names}
+        flow_weight, temperature = arrays["constants"].tolist()
+        return cls(streams, flow_weight, temperature, arrays["motionless"])
+
+    def to_arrays(self) -> Arrays:
+        """Returns its values by name, for storing."""
+        arrays = {"constants": np.array([self.flow_weight, self.temperature]), "motionless": self.motionless}
+        for name, stream in self.streams.items():
+            arrays |= {f"{name}/{field}": values for field, values in stream._asdict().items()}
+        return arrays
+
+    def describe(self) -> dict[str, Any]:
+        """Returns its entries in metrics.json."""
+        return {"flow_weight": self.flow_weight}
+
+    def complete(self, features: Arrays) -> Arrays:
+        """Computes `logits`, `view_features` and the `support` for any class from features [N, 1, ...]."""
+        appearance, is_still = features["appearance"][:, 0], features["is_still"][:, 0]
+        inputs = {"appearance": appearance, "flow": features["flow"][:, 0], "still": appearance}
+        outputs = {name: stream(inputs[name]) for name, stream in self.streams.items()}
+        return self.combine(outputs, appearance, is_still)
+
+    def combine(self, by_stream: Arrays, appearance: np.ndarray, is_still: np.ndarray) -> Arrays:
+        """Does the same from the streams' outputs [N, C]."""
+        outputs = np.zeros((len(is_still), len(self.motionless)), np.float32)
+        support = np.zeros(len(is_still), np.float32)
+        is_judged = np.zeros(len(is_still), bool)
+        for name, values in by_stream.items():
+            applies = is_still == (name == "still")
+            outputs += self.weight_of(name) * applies[:, None] * values
+            # The streams need not agree: they differ on a known action in another class's scene.
+            support += self.weight_of(name) * applies * values.max(1)
+            is_judged |= applies
+        support[~is_judged] = _NO_SUPPORT
+        found = {"logits": self.temperature * outputs, "view_features": appearance[:, 0], "support": support}
+        return {name: values[:, None] for name, values in found.items()}
+
+    def weight_of(self, stream: str) -> float:
+        """Returns a stream's share in the answers for the views that it applies to."""
+        return {"appearance": 1 - self.flow_weight, "flow": self.flow_weight, "still": 1.0}[stream]
+
+    def nearest_rows(self, features: Arrays) -> np.ndarray:
+        """Orders the fitted rows that are landmarks by their likeness to one view, whose features are [1, 1, ...]."""
+        inputs = (
+            {"appearance": "appearance", "flow": "flow"} if not features["is_still"].all() else {"still": "appearance"}
+        )
+        inputs = {name: key for name, key in inputs.items() if name in self.streams}
+        total = np.zeros(max((self.streams[name].landmark_rows.max() + 1 for name in inputs), default=0))
+        for name, key in inputs.items():
+            stream, best = self.streams[name], np.zeros_like(total)
+            np.maximum.at(best, stream.landmark_rows, stream.likeness(features[key][:, 0])[0])
+            total += self.weight_of(name) * best
+        return np.argsort(-total, kind="stable")[: np.count_nonzero(total)]
+
+
+def motionless_classes(labels: np.ndarray, is_still: np.ndarray, classes: int) -> np.ndarray:
+    """Tells for each class [C] whether nothing moves in at least half of its videos."""
+    return 2 * np.bincount(labels, is_still, classes) >= np.maximum(np.bincount(labels, minlength=classes), 1)
+
+
+def fit_focus(rows: Rows, classes: int, frozen: np.ndarray, mirror: Mirror | None) -> tuple[FocusHead, Arrays]:
+    """Fits the head. Also returns what it would `complete` for each row, had it been fitted without the row's group.
+
+    `frozen` [K, 3, D] is the appearance of some training videos with their middle frame frozen, and K may be 0.
+    """
+    known = rows.labels != OUTLIER
+    motionless = motionless_classes(rows.labels[known], rows.is_still[known], classes)
+    folds = make_folds(rows.labels, rows.groups)
+    streams, held_out = {}, {}
+
+    def fit(name: str, chosen: np.ndarray, labels: np.ndarray, features: np.ndarray, **how: Any) -> None:
+        numbers = np.flatnonzero(chosen)
+        stream, outputs = _fit_stream(
+            features if chosen.all() else features[numbers], labels[numbers], folds[numbers], classes, **how
+        )
+        streams[name] = stream._replace(landmark_rows=numbers[stream.landmark_rows])
+        held_out[name] = np.zeros((len(chosen), classes), np.float32)
+        held_out[name][numbers] = outputs
+
+    flow_weight, moving = 0.5, ~rows.is_still
+    if (judged := known & moving).any():
+        fit("appearance", moving, rows.labels, rows.appearance, parts=_APPEARANCE_PARTS, frozen=frozen)
+        fit("flow", moving, rows.labels, rows.flow, parts=_FLOW_PARTS, mirror=mirror)
+        errors = {name: _error(outputs[judged], rows.labels[judged]) for name, outputs in held_out.items()}
+        # Cross-validation cannot see that appearance leans on the scene, so appearance must win by a clear margin.
+        odds = _FLOW_PREFERENCE * (errors["appearance"] / errors["flow"]) ** _ERROR_POWER
+        flow_weight = odds / (1 + odds)
+    if motionless.any():
+        labels = np.where(known & motionless[rows.labels], rows.labels, OUTLIER)
+        fit("still", rows.is_still, labels, rows.appearance, parts=_STILL_PARTS)
+
+    head = FocusHead(streams, flow_weight, 1.0, motionless)
+    outputs = head.combine(held_out, rows.appearance, rows.is_still)["logits"][known, 0]
+    head = dataclasses.replace(head, temperature=_likeliest_temperature(outputs, rows.labels[known]))
+    return head, head.combine(held_out, rows.appearance, rows.is_still)
+
+
+def make_folds(labels: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    """Deals the groups to folds [N], class by class, so that a class's groups lie in different folds."""
+    _, first_rows, groups = np.unique(groups, return_index=True, return_inverse=True)
+    turns = np.argsort(np.argsort(labels[first_rows], kind="stable"))
+    return turns[groups] % _FOLDS
+
+
+def _fit_stream(
+    features: np.ndarray,
+    labels: np.ndarray,
+    folds: np.ndarray,
+    classes: int,
+    parts: tuple[float, ...],
+    frozen: np.ndarray | None = None,
+    mirror: Mirror | None = None,
+) -> tuple[Stream, np.ndarray]:
+    """Returns the stream, and its held-out outputs [N, C]."""
+    count = len(labels)
+    erased = _still_directions(features[:0] if frozen is None else frozen)
+    stream = Stream(features.mean(0, dtype=np.float32), np.array(parts, np.float32), erased)
+    most = int(np.clip(_LANDMARKS_PER_CLASS * classes, _FEWEST_LANDMARKS, _MOST_LANDMARKS))
+    if mirror and 2 * count <= _FEWEST_LANDMARKS:  # more videos show both directions by themselves
+        features = np.concatenate([features, mirror(features)])
+        labels, folds = np.tile(labels, 2), np.tile(folds, 2)
+    ridge = KernelRidge(lambda some: stream.points(features[some]), labels, classes, _SHARPNESS, _RIDGE, most)
+    used = np.arange(len(labels)) < count
+    coefficients, outputs = ridge.solve(used, folds)
+    if len(labels) > count:
+        # A class gains its mirror images only if they already pass for it, which those of a swipe to the left do not.
+        for label in np.unique(labels[labels != OUTLIER]):
+            own = np.flatnonzero(labels[:count] == label)
+            used[count + own] = outputs[count + own, label].mean() > _LEAST_SYMMETRY * outputs[own, label].mean()
+        coefficients, outputs = ridge.solve(used, folds)
+    fitted = {"landmarks": ridge.landmarks, "coefficients": coefficients, "landmark_rows": ridge.landmark_rows % count}
+    return stream._replace(**fitted), outputs[:count]
+
+
+def _still_directions(frozen: np.ndarray) -> np.ndarray:
+    """SOAR's idea in closed form: each principal direction of still pictures is to shrink by s² / (s² + mean s²)."""
+    if len(frozen) < 2:
+        return np.zeros((frozen.shape[1], 0, frozen.shape[2]), np.float32)
+    centred = frozen - frozen.mean(0, dtype=np.float32)
+    _, spreads, directions = np.linalg.svd(centred.swapaxes(0, 1), full_matrices=False)
+    variances = np.square(spreads)
+    shares = variances / (variances + variances.mean(1, keepdims=True) + 1e-12)
+    return np.sqrt(shares)[..., None] * directions
+
+
+def _error(outputs: np.ndarray, labels: np.ndarray) -> float:
+    """The squared error of outputs [N, C], with all classes weighing the same."""
+    errors = np.square(outputs - (labels[:, None] == np.arange(outputs.shape[1]))).sum(1)
+    return float(np.average(errors, weights=balanced_weights(labels))) + 1e-6
+
+
+def _likeliest_temperature(outputs: np.ndarray, labels: np.ndarray) -> float:
+    def likelihood(temperature: float) -> float:
+        return log_softmax(np.float32(temperature) * outputs, axis=1)[np.arange(len(labels)), labels].sum()
+
+    return float(max(_TEMPERATURES, key=likelihood))
+
+
+def _unit(vectors: np.ndarray) -> np.ndarray:
+    return vectors / (np.linalg.norm(vectors, axis=-1, keepdims=True) + 1e-12)

@@ -1,0 +1,46 @@
+"""Motionless twins of a video, which show its scene without its action."""
+
+import dataclasses
+from collections.abc import Iterator
+
+import av
+import numpy as np
+
+from soar_jax.runtime.storage import short_digest
+from soar_jax.video.footage import Footage
+from soar_jax.video.media import Media
+from soar_jax.video.pictures import Geometry
+
+_LARGEST_SIDE = 256  # the short one
+_MEDIAN_FRAMES = 15
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class Stilled(Media):
+    """The middle frame of `moving` for as long as that lasts or, if `emptied`, the median of its frames."""
+
+    moving: Media
+    emptied: bool
+
+    @property
+    def name(self) -> str:
+        return self.moving.name
+
+    @property
+    def stretch(self) -> tuple[float, float]:
+        return self.moving.stretch
+
+    def open(self) -> Footage:
+        footage = self.moving.open()
+        size = footage.geometry.shrunk(_LARGEST_SIDE)
+        count = _MEDIAN_FRAMES if self.emptied else 1
+        numbers = [(2 * k + 1) * footage.frames // (2 * count) for k in range(count)]
+        picture = np.median([frame for _, frame in footage.rgb(numbers, size)], axis=0).round().astype(np.uint8)
+
+        def decode(numbers: list[int]) -> Iterator[av.VideoFrame]:
+            return (av.VideoFrame.from_ndarray(picture, "rgb24") for _ in numbers)
+
+        return Footage(footage.clock, Geometry(size), decode)
+
+    def digest(self) -> int:
+        return short_digest(repr(("stilled", self.moving.digest(), self.emptied)).encode())

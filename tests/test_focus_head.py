@@ -1,0 +1,104 @@
+"""The closed-form head, on generated features."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from sklearn.kernel_ridge import KernelRidge as Reference
+from sklearn.preprocessing import normalize
+from sklearn.utils.class_weight import compute_sample_weight
+
+from soar_jax import detection_metrics
+from soar_jax.scoring.focus import FocusHead, Rows, fit_focus, make_folds
+from soar_jax.scoring.ridge import OUTLIER, KernelRidge
+
+CENTRES = np.random.default_rng(0).standard_normal((8, 3, 16))
+
+
+def around(kinds, seed, spread=0.5, parts=3):
+    noise = np.random.default_rng(seed).standard_normal((len(kinds), parts, 16))
+    return (CENTRES[kinds, :parts] + spread * noise).astype(np.float32)
+
+
+def fit(appearance, flow, labels, mirror=None):
+    rows = Rows(appearance, flow, np.zeros(len(labels), bool), labels, np.arange(len(labels)))
+    return fit_focus(rows, labels.max() + 1, appearance[:0], mirror)[0]
+
+
+def judge(head, appearance, flow):
+    features = {"appearance": appearance, "flow": flow, "is_still": np.zeros(len(flow), bool)}
+    found = head.complete({name: values[:, None] for name, values in features.items()})
+    return found["logits"][:, 0].argmax(1), -found["support"][:, 0]
+
+
+def test_the_regression_and_its_held_out_outputs_are_scikit_learns():
+    labels = np.repeat([0, 1, 2, OUTLIER], [30, 10, 5, 15])
+    points, folds = normalize(around(labels, 1, 1.0)[:, 0]), np.arange(60) % 4
+    ridge = KernelRidge(points.__getitem__, labels, 3, sharpness=1.5, ridge=0.05, most_landmarks=100)
+    _, held_out = ridge.solve(np.ones(60, bool), folds)
+    weights, targets = compute_sample_weight("balanced", labels), labels[:, None] == np.arange(3)
+    for fold in range(4):
+        rest = folds != fold
+        reference = Reference(0.05, kernel="rbf", gamma=0.75).fit(points[rest], 1.0 * targets[rest], weights[rest])
+        np.testing.assert_allclose(held_out[~rest], reference.predict(points[~rest]), atol=2e-3)
+
+
+@given(st.lists(st.integers(2, 12), min_size=2, max_size=6), st.integers(1, 3))
+def test_folds_keep_groups_whole_and_leave_every_class_something_to_learn_from(groups_per_class, size):
+    labels = np.repeat(np.arange(len(groups_per_class)), groups_per_class).repeat(size)
+    folds = make_folds(labels, groups := np.arange(len(labels)) // size)
+    assert all(np.ptp(folds[groups == group]) == 0 for group in groups)
+    assert all(np.ptp(folds[labels == label]) > 0 for label in labels)
+
+
+def test_flow_leads_where_both_streams_tell_and_appearance_where_only_it_does():
+    labels = np.arange(60) % 3
+    head = fit(around(labels, 1, 0.8), around(labels, 2, 0.8, parts=2), labels)
+    answers, _ = judge(head, around((labels + 1) % 3, 3), around(labels, 4, parts=2))  # each in another class's scene
+    assert (answers == labels).all()
+    head = fit(around(labels, 1), around(labels, 2, spread=30, parts=2), labels)
+    assert head.flow_weight < 0.05 and (judge(head, around(labels, 3), around(labels, 4, 30, 2))[0] == labels).all()
+
+
+def test_a_new_class_of_five_beside_classes_of_sixty_is_found():
+    labels = np.repeat([0, 1, 2], [60, 60, 5])
+    head = fit(around(labels, 1, 1), around(labels, 2, 1, parts=2), labels)
+    assert np.mean(judge(head, around([2] * 50, 3, 1), around([2] * 50, 4, 1, parts=2))[0] == 2) > 0.9
+
+
+def test_outliers_raise_the_auroc_against_their_like():
+    def mixed(kinds, seed, parts):
+        return (around(kinds, seed, 1, parts) + around([5] * len(kinds), seed + 50, 1, parts)) / 2
+
+    def auroc(outliers):
+        labels = np.r_[known, [OUTLIER] * outliers].astype(int)
+        streams = (np.r_[around(known, parts, 1, parts), mixed(known[:outliers], 7, parts)] for parts in (3, 2))
+        head = fit(*streams, labels)
+        scores = [
+            judge(head, around(known, 8, 1), around(known, 9, 1, 2)),
+            judge(head, mixed(known, 10, 3), mixed(known, 11, 2)),
+        ]
+        return detection_metrics(scores[0][1], scores[1][1])["auroc"]
+
+    known = np.arange(60) % 3
+    assert 1 - auroc(30) < (1 - auroc(0)) / 3
+
+
+def test_mirror_images_are_not_learned_where_direction_makes_the_class():
+    def mirror(flow):
+        return flow[..., ::-1]
+
+    labels = np.arange(40) % 2
+    flow = around(0 * labels, 1, parts=2)
+    flow[labels == 1] = mirror(flow[labels == 1])
+    head = fit(around(0 * labels, 2), flow, labels, mirror)
+    assert (judge(head, around(0 * labels, 3), mirror(flow))[0] == 1 - labels).all()
+
+
+def test_a_head_survives_its_arrays():
+    labels = np.arange(30) % 3
+    head, queries = (
+        fit(around(labels, 1), around(labels, 2, parts=2), labels),
+        (around(labels, 3), around(labels, 4, parts=2)),
+    )
+    assert judge(FocusHead.from_arrays(head.to_arrays()), *queries)[1] == pytest.approx(judge(head, *queries)[1])
