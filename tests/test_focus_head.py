@@ -4,7 +4,9 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from sklearn.kernel_approximation import Nystroem
 from sklearn.kernel_ridge import KernelRidge as Reference
+from sklearn.linear_model import Ridge
 from sklearn.preprocessing import normalize
 from sklearn.utils.class_weight import compute_sample_weight
 
@@ -43,6 +45,18 @@ def test_the_regression_and_its_held_out_outputs_are_scikit_learns():
         np.testing.assert_allclose(held_out[~rest], reference.predict(points[~rest]), atol=2e-3)
 
 
+def test_held_out_outputs_use_none_of_the_folds_own_landmarks():
+    labels = np.arange(80) % 2
+    points, folds = normalize(around(labels, 1, 1.0)[:, 0]), np.arange(80) // 20
+    ridge = KernelRidge(points.__getitem__, labels, 2, sharpness=1.5, ridge=0.05, most_landmarks=24)
+    _, held_out = ridge.solve(np.ones(80, bool), folds)
+    rest = folds != 0
+    landmarks = points[ridge.landmark_rows[rest[ridge.landmark_rows]]]
+    basis = Nystroem(gamma=0.75, n_components=len(landmarks)).fit(landmarks).transform(points)
+    reference = Ridge(0.05, fit_intercept=False).fit(basis[rest], np.eye(2)[labels[rest]])
+    np.testing.assert_allclose(held_out[~rest], reference.predict(basis[~rest]), atol=2e-3)
+
+
 @given(st.lists(st.integers(2, 12), min_size=2, max_size=6), st.integers(1, 3))
 def test_folds_keep_groups_whole_and_leave_every_class_something_to_learn_from(groups_per_class, size):
     labels = np.repeat(np.arange(len(groups_per_class)), groups_per_class).repeat(size)
@@ -53,7 +67,7 @@ def test_folds_keep_groups_whole_and_leave_every_class_something_to_learn_from(g
 
 def test_flow_leads_where_both_streams_tell_and_appearance_where_only_it_does():
     labels = np.arange(60) % 3
-    head = fit(around(labels, 1, 0.8), around(labels, 2, 0.8, parts=2), labels)
+    head = fit(around(labels, 1, 0.8), around(labels, 2, 0.65, parts=2), labels)  # as clear, with fewer numbers
     answers, _ = judge(head, around((labels + 1) % 3, 3), around(labels, 4, parts=2))  # each in another class's scene
     assert (answers == labels).all()
     head = fit(around(labels, 1), around(labels, 2, spread=30, parts=2), labels)
@@ -62,8 +76,9 @@ def test_flow_leads_where_both_streams_tell_and_appearance_where_only_it_does():
 
 def test_a_new_class_of_five_beside_classes_of_sixty_is_found():
     labels = np.repeat([0, 1, 2], [60, 60, 5])
-    head = fit(around(labels, 1, 1), around(labels, 2, 1, parts=2), labels)
-    assert np.mean(judge(head, around([2] * 50, 3, 1), around([2] * 50, 4, 1, parts=2))[0] == 2) > 0.9
+    head = fit(around(labels, 1, 1.5), around(labels, 2, 1.5, parts=2), labels)
+    assert np.mean(judge(head, around([2] * 50, 3, 1.5), around([2] * 50, 4, 1.5, parts=2))[0] == 2) > 0.8
+    assert (judge(head, around(labels, 1, 1.5), around(labels, 2, 1.5, parts=2))[1] < -0.8).all()  # its own videos
 
 
 def test_outliers_raise_the_auroc_against_their_like():

@@ -21,7 +21,9 @@ _FOLDS = 10
 _LEAST_SYMMETRY = 0.8
 _FLOW_PREFERENCE, _ERROR_POWER = 2.0, 3.0
 _TEMPERATURES = np.geomspace(2, 20, 12)
-_NO_SUPPORT = -1.0  # below that of any view which a stream has judged
+_HALF_OUTPUT_SIZE = 10  # videos of a class at which its outputs are taken to reach half of their height
+_FEWEST_COUNTED = 3  # so that a lone video does not get a huge gain
+_NO_SUPPORT = -1.0  # of a view that no stream judges, and the least of any other
 
 
 class Rows(NamedTuple):
@@ -103,7 +105,7 @@ class FocusHead:
             applies = is_still == (name == "still")
             outputs += self.weight_of(name) * applies[:, None] * values
             # The streams need not agree: they differ on a known action in another class's scene.
-            support += self.weight_of(name) * applies * values.max(1)
+            support += self.weight_of(name) * applies * _support(values)
             is_judged |= applies
         support[~is_judged] = _NO_SUPPORT
         found = {"logits": self.temperature * outputs, "view_features": appearance[:, 0], "support": support}
@@ -202,8 +204,32 @@ def _fit_stream(
             own = np.flatnonzero(labels[:count] == label)
             used[count + own] = outputs[count + own, label].mean() > _LEAST_SYMMETRY * outputs[own, label].mean()
         coefficients, outputs = ridge.solve(used, folds)
+    gains = _rare_class_gains(outputs[:count], labels[:count])
+    coefficients *= gains
+    outputs *= gains
     fitted = {"landmarks": ridge.landmarks, "coefficients": coefficients, "landmark_rows": ridge.landmark_rows % count}
     return stream._replace(**fitted), outputs[:count]
+
+
+def _support(outputs: np.ndarray) -> np.ndarray:
+    """Computes 1 less the distance [N] from outputs [N, C] to the nearest class's target. Going past 1 is no fault."""
+    is_best = outputs.argmax(1)[:, None] == np.arange(outputs.shape[1])
+    distances = np.linalg.norm(np.minimum(outputs, 1) - is_best, axis=1)
+    return np.maximum(1 - distances, _NO_SUPPORT)
+
+
+def _rare_class_gains(held_out: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """Finds the factors [C] that lift each class's held-out outputs [N, C] to those of the largest class.
+
+    The regression nearly interpolates, so weights do not help a class of few videos. A factor goes no further than a
+    class's size explains, or a class that is merely hard would take the others' videos.
+    """
+    members = labels[:, None] == np.arange(held_out.shape[1])
+    sizes = members.sum(0)
+    heights = (held_out * members).sum(0) / np.maximum(sizes, 1)
+    shortfalls = 1 + _HALF_OUTPUT_SIZE / np.maximum(sizes, _FEWEST_COUNTED)
+    gains = heights[sizes.argmax()] / np.maximum(heights, 1e-3)
+    return gains.clip(1, shortfalls / shortfalls.min()).astype(np.float32)
 
 
 def _still_directions(frozen: np.ndarray) -> np.ndarray:

@@ -53,8 +53,10 @@ class KernelRidge:
         moment = np.sum(moments, axis=0)
         held_out = np.empty((len(used), self._classes), np.float32)
         for rows, fold_gram, fold_moment in zip(members, grams, moments, strict=True):
-            held_out[rows] = self._coordinates[rows] @ _solve(gram - fold_gram, moment - fold_moment)
-        return self._whitening @ _solve(gram, moment), held_out
+            # A fold's own landmarks would fit its videos better than they fit any new one.
+            own = self._whitening[np.isin(self.landmark_rows, rows)]
+            held_out[rows] = self._coordinates[rows] @ _solve(gram - fold_gram, moment - fold_moment, own)
+        return self._whitening @ _solve(gram, moment, self._whitening[:0]), held_out
 
     def _normal_equations(self, rows: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The weighted Gram matrix [M, M] of some rows, and their product with the targets [M, C]."""
@@ -87,8 +89,14 @@ def _landmark_rows(labels: np.ndarray, most: int) -> np.ndarray:
     return np.sort(by_class[np.argsort(turns, kind="stable")][:most])
 
 
-def _solve(gram: np.ndarray, moment: np.ndarray) -> np.ndarray:
-    return scipy.linalg.cho_solve(scipy.linalg.cho_factor(gram), moment).astype(np.float32)
+def _solve(gram: np.ndarray, moment: np.ndarray, barred: np.ndarray) -> np.ndarray:
+    """Finds the best weights [M, C] among those that are orthogonal to the `barred` directions [K, M]."""
+    if len(barred) == len(gram):
+        return np.zeros_like(moment, np.float32)
+    factor = scipy.linalg.cho_factor(gram)
+    free = scipy.linalg.cho_solve(factor, moment)
+    pulls = scipy.linalg.cho_solve(factor, barred.T)
+    return (free - pulls @ np.linalg.solve(barred @ pulls, barred @ free)).astype(np.float32)
 
 
 def _chunks(rows: np.ndarray) -> list[np.ndarray]:
