@@ -3,6 +3,7 @@
 import sys
 import timeit
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 sys.path.insert(0, str(Path(__file__).parents[1]))  # the package need not be installed
@@ -17,7 +18,6 @@ from soar_jax.config.options import LossOptions, ModelOptions, StepOptions
 from soar_jax.config.settings import SETTINGS
 from soar_jax.data.preprocess import rgb_clips
 from soar_jax.data.raw import RawClip, canvas_side
-from soar_jax.data.views import EvaluationViewer
 from soar_jax.inference.compiled import CompiledEncoder
 from soar_jax.models.encoders.recognizers import RecognizerEncoder
 from soar_jax.runtime.devices import compute_dtype
@@ -36,7 +36,6 @@ def make_settings(case: Case) -> dict[str, Any]:
         "model.precision": "bfloat16" if "bfloat16" in case.setting else "float32",
         "clip.frames": case.frames,
         "clip.size": case.size,
-        "clip.short_side": case.size,
         "train.batch_size": case.clips,
     }
 
@@ -96,7 +95,8 @@ def time_network(case: Case) -> None:
         for path, variable in nnx.to_flat_state(nnx.state(model)):
             variable.set_value(weights.pop(path))
         dtype = compute_dtype(shape.losses.precision)
-        forward = CompiledEncoder(RecognizerEncoder(model.recognizer), EvaluationViewer.of(settings), dtype, mesh)
+        feed = SimpleNamespace(count=30, to_input=lambda clips: rgb_clips(clips, case.size))
+        forward = CompiledEncoder(RecognizerEncoder(model.recognizer), feed, dtype, mesh)
         size = min(forward.batch_size, case.clips)
         parts = [RawClip(*(x[start : start + size] for x in batch.clips)) for start in range(0, case.clips, size)]
 

@@ -148,7 +148,7 @@ def test_a_kill_or_a_failure_at_any_write(command, start, data, answers, tmp_pat
             status, output = soar(*arguments(command, data, folder))
             assert status == 0 and answers(folder) == new, output
             assert not list(folder.rglob(".staged"))
-        shutil.rmtree(folder)
+        shutil.rmtree(folder, ignore_errors=True)  # after a failed save, Orbax's threads may still write to it
 
     with watching(whole := shutil.copytree(start, tmp_path / "whole"), kill):
         assert soar(*arguments(command, data, whole))[0] == 0

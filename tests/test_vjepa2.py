@@ -64,14 +64,13 @@ def test_bfloat16_stays_close(small):
     assert 1e-4 < error(*small, 3, 11, "bfloat16") < 0.03
 
 
-def test_the_published_weights_match(record_property):
+def test_the_published_weights_match():
     location = default_config().focus.weights
     repository, revision = location.removeprefix("hf:").split("@")
     for name in ("model.safetensors", "config.json"):
         if not isinstance(huggingface_hub.try_to_load_from_cache(repository, name, revision=revision), str):
             pytest.skip(f"{name} of {repository} is not in the hub's cache")
     found = error(transformers.VJEPA2Model.from_pretrained(repository, revision=revision), location, 20, 96)
-    record_property("relative error", found)
     assert found < 1e-4
 
 

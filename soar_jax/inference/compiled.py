@@ -2,20 +2,28 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Protocol
 
 import jax
 import jax.numpy as jnp
 from flax import nnx
 from jax.sharding import Mesh
 
-from soar_jax.data.viewing import Viewer
 from soar_jax.models.encoders import Encoder
 from soar_jax.runtime.devices import data_mesh, replicated, split_along
 
 Features = dict[str, jax.Array]
 _CLIPS_PER_ACCELERATOR = 16
 _LARGEST_HALF = 65504
+
+
+class Feed(Protocol):
+    """What compiling needs of a `Viewer`. Importing that would bring in the video libraries."""
+
+    @property
+    def count(self) -> int: ...
+
+    def to_input(self, batch: Any) -> Any: ...
 
 
 class CompiledEncoder:
@@ -27,7 +35,7 @@ class CompiledEncoder:
     def __init__(
         self,
         encoder: Encoder,
-        viewer: Viewer,
+        viewer: Feed,
         dtype: jnp.dtype,
         mesh: Mesh | None = None,
         load: Callable[[], None] = lambda: None,

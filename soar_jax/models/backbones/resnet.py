@@ -151,6 +151,7 @@ class ResNet3D(ResNetFamily):
         return Maps(x, x)
 
     def run_stem(self, clips: jax.Array, train: bool) -> jax.Array:
+        """Runs the first convolution and its pool."""
         step = self.spec.time_strides[1]
         train = train and not self.frozen_stages
         if self.spec.cubic:
@@ -162,6 +163,7 @@ class ResNet3D(ResNetFamily):
         return jax.nn.relu(x)  # ReLU commutes with the pool, and has less to do after it
 
     def run_stage(self, stage: int, x: jax.Array, train: bool) -> jax.Array:
+        """Runs one stage's blocks, and any pool that follows them."""
         train = train and stage >= self.frozen_stages
         run = nnx.remat(Block.__call__, static_argnums=2) if train and self.remat else Block.__call__
         for block in self.stages[stage]:
