@@ -13,6 +13,8 @@ from soar_jax.runtime.errors import SoarError
 
 LARGEST_FILE = 2**30  # some ten million rows
 _HEADER_WITHIN = 100  # lines
+_FORMAT_WITHIN = 2**15  # bytes
+_UTF16_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 _END = "\0"  # a last line that no text file has, and that an unclosed quote swallows
 
 
@@ -20,19 +22,28 @@ def read_text(path: Path) -> str:
     """Reads a text file in any usual encoding, with plain line ends."""
     if path.stat().st_size > LARGEST_FILE:
         raise SoarError(f"{path} is over the limit of 1 GiB for a list of videos.")
-    guess = charset_normalizer.from_bytes(
-        path.read_bytes(), threshold=9, cp_isolation=["utf_8", "utf_16", "cp1252"]
-    ).best()
+    guesses = charset_normalizer.from_bytes(path.read_bytes(), threshold=9, cp_isolation=["utf_8", "utf_16", "cp1252"])
+    # The best guess for valid UTF-8 can be Windows-1252, if a few Chinese names stand among much markup.
+    in_utf8 = (guess for guess in guesses if guess.encoding == "utf_8" and b"\0" not in guess.raw)
+    guess = next(in_utf8, guesses.best())
     if guess is None or "\0" in (text := str(guess)):
         raise SoarError(f"{path} is not a text file. Save it as CSV or plain text, in UTF-8.")
     return text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+
+
+def read_start(path: Path) -> str:
+    """Reads enough of a file, and well enough, to tell its format."""
+    with path.open("rb") as file:
+        start = file.read(_FORMAT_WITHIN)
+    encoding = "utf-16" if start.startswith(_UTF16_MARKS) else "utf-8-sig"
+    return start.decode(encoding, "replace").replace("\r\n", "\n").replace("\r", "\n")
 
 
 def is_text(path: Path) -> bool:
     """Tells a list from a video by the start of the file."""
     with path.open("rb") as file:
         start = file.read(4096)
-    return bool(start) and (b"\0" not in start or start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)))
+    return bool(start) and (b"\0" not in start or start.startswith(_UTF16_MARKS))
 
 
 def numbered_lines(text: str) -> Iterator[tuple[int, str]]:
