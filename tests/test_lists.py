@@ -93,6 +93,10 @@ def test_numbered_classes_get_names_where_there_are_any(tmp_path):
         labels("a.avi 1\nb.avi 2", f"::names={tmp_path}/names.txt")
 
 
+def test_a_list_of_numbered_folders_is_not_taken_for_annotations(tmp_path):
+    assert [video.id for video in read(tmp_path, "list.txt", "12\t90\t0\n13\t80\t1\n")] == ["12", "13"]
+
+
 def test_rawframe_lists_find_their_folders(tmp_path):
     touch(tmp_path, "rawframes/jump/take 2/img_00001.jpg")
     content = "jump/take 2 90 0\nrun/x 30 1\n"
@@ -114,7 +118,11 @@ def test_rawframe_lists_find_their_folders(tmp_path):
         ("t.csv", "path,label\na,b.mp4,run", "line 2 has more cells"),
         ("t.csv", 'path,label\na.mp4,"run\nb.mp4,sit\n', "unclosed quote"),
         ("t.csv", "path,label,label\na.mp4,run,sit", "two columns"),
-        ("t.csv", "path,label,start_frame\na.mp4,run,30", "in seconds"),
+        ("t.csv", "path,label,start (ms)\na.mp4,run,30", "in seconds"),
+        ("t.csv", "path,label,start,end_frame\na.mp4,run,1,30", "mixes seconds and frames"),
+        ("t.csv", "path,label,start_frame,first_frame\na.mp4,run,1,30", "two columns for the start frame"),
+        ("t.csv", "path,label,start_frame\na.mp4,run,1.5", "line 2.*not a frame number"),
+        ("t.csv", "path,label,start_frame,end_frame\na.mp4,run,5,4", "line 2.*must not come before"),
         ("t.csv", "path;label;start\na.mp4;run;1,500", "line 2.*decimals or thousands"),
         ("t.csv", "path,label,start\na.mp4,run,soon", "line 2.*not a time"),
         ("t.csv", "path,label,start,end\na.mp4,run,5,2", "line 2.*must come after"),

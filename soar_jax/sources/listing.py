@@ -7,6 +7,8 @@ from typing import Literal, NamedTuple
 from soar_jax.runtime.errors import SoarError, some_of
 from soar_jax.runtime.terminal import warn
 from soar_jax.sources import demo, noise
+from soar_jax.sources.annotations.marks import Choices
+from soar_jax.sources.annotations.reading import annotation_files, has_videos, read_annotations, refuse_two_classes
 from soar_jax.sources.classes import class_numbers, filter_classes
 from soar_jax.sources.datasets import dataset_folder, read_dataset
 from soar_jax.sources.folders import PassedOver, is_video_file, read_folder
@@ -21,7 +23,7 @@ from soar_jax.video.media import Video
 Role = Literal["train", "test", "shifted", "unknown", "calibration", "outliers"]
 _PREFIX = re.compile(rf"({'|'.join(LAYOUTS)}|tfds|demo|noise)(?:/(\w+))?:(?!:)")
 _SCENE_OPTIONS = ("scenes", "own_scenes")
-_OPTIONS = ("only", "without", "root", "names", "count", *_SCENE_OPTIONS)
+_OPTIONS = ("only", "without", "root", "names", "count", *Choices._fields, *_SCENE_OPTIONS)
 
 
 class _Source(NamedTuple):
@@ -51,12 +53,14 @@ def read_videos(text: str) -> list[Video]:
     """Returns the videos to answer for: those of any source, or one video file, whatever it is called."""
     path = Path(text)
     if path.is_dir():
+        if not has_videos(path) and annotation_files(path):
+            return read_source(text, "unknown")
         videos = read_folder(path, passed_over := PassedOver())  # under the path as it was given
         for sentence in passed_over.describe():
             warn(f"{text}: {sentence}")
         return videos
-    is_list = path.is_file() and not is_video_file(path.name) and is_text(path)
-    is_spelt_source = not path.exists() and (_PREFIX.match(text) or "::" in text)
+    is_list = path.is_file() and not is_video_file(path.name) and (is_text(path) or path.suffix == ".zip")
+    is_spelt_source = not path.exists() and (_PREFIX.match(text) or "::" in text or "*" in text)
     return read_source(text, "unknown") if is_list or is_spelt_source else [Video(text, File(text))]
 
 
@@ -64,18 +68,26 @@ def list_source(text: str, role: Role) -> Listing:
     """Lists a source's videos. The role picks the default split, and whether classes are needed."""
     source = _parse(text)
     passed_over = PassedOver()
-    videos = _read(source, role in ("train", "outliers"), passed_over)
+    training = role in ("train", "outliers")
+    needs_classes = role not in ("unknown", "outliers")
+    annotations = [] if source.kind else annotation_files(_path(source.place))
+    if annotations:
+        videos = _read_annotations(source, annotations, training, needs_classes)
+    else:
+        videos = _read(source, training, passed_over)
     for option in ("only", "without"):
         if option in source.options:
             videos = filter_classes(videos, source.options[option], keep=option == "only")
     if not videos:
         raise SoarError(f"{text} leaves no videos. Look at its lists and its filters.")
-    if role not in ("unknown", "outliers") and (loose := [video.id for video in videos if video.label is None]):
+    if annotations:
+        refuse_two_classes(text, videos)
+    if needs_classes and (loose := [video.id for video in videos if video.label is None]):
         raise SoarError(
             f"These videos of {text} have no class: {some_of(loose)}. Put each in a folder named after its class, "
             "or give it a label in the list."
         )
-    if role == "train" and not source.kind and _path(source.place).is_file():
+    if role == "train" and not source.kind and not annotations and _path(source.place).is_file():
         _check_numbering(text, {str(video.label) for video in videos})
     if set(_SCENE_OPTIONS) <= set(source.options):
         raise SoarError(f"{text} asks for two kinds of scene. Use ::scenes or ::own_scenes.")
@@ -132,9 +144,21 @@ def _parse(text: str) -> _Source:
     return _Source(prefix, kind, split, place, options)
 
 
+def _read_annotations(source: _Source, files: list[Path], training: bool, needs_classes: bool) -> list[Video]:
+    path = _path(source.place)
+    options = source.options
+    if "names" in options or "count" in options:
+        raise SoarError(f"::names and ::count do not apply to annotations, such as {path}.")
+    root = _path(options["root"]) if "root" in options else None
+    choices = Choices(*(options.get(option, "") for option in Choices._fields))
+    return read_annotations(path, files, root, choices, training=training, needs_classes=needs_classes)
+
+
 def _read(source: _Source, training: bool, passed_over: PassedOver) -> list[Video]:
     path = _path(source.place)
     options = source.options
+    if misplaced := [option for option in Choices._fields if option in options]:
+        raise SoarError(f"::{misplaced[0]} applies to annotations, and {path} is not a file or a folder of them.")
     if not source.kind and path.is_file() and not is_video_file(path.name):
         names = [line for _, line in read_lines(_path(options["names"]))] if "names" in options else None
         return read_list(path, _path(options["root"]) if "root" in options else None, names)
@@ -159,10 +183,15 @@ def _read(source: _Source, training: bool, passed_over: PassedOver) -> list[Vide
             raise SoarError(f"{error} is missing. {layout.instructions.format(root=path)}") from error
     if not path.exists():
         raise SoarError(
-            f"{path} does not exist. A source is a folder, a list file, tfds:NAME, or NAME:FOLDER for one of "
-            f"{', '.join(LAYOUTS)}."
+            f"{path} does not exist. A source is a folder, a list file, annotations, tfds:NAME, or NAME:FOLDER "
+            f"for one of {', '.join(LAYOUTS)}."
         )
-    return read_folder(path, passed_over) if path.is_dir() else [Video(path.name, File(str(path)))]
+    if not path.is_dir():
+        return [Video(path.name, File(str(path)))]
+    videos = read_folder(path, passed_over)
+    if unread := next((name for name in passed_over.files if name.endswith((".eaf", "annotations.xml"))), None):
+        warn(f"{path} is read as a folder of videos. For its annotations, name '{path}/**/*{Path(unread).suffix}'.")
+    return videos
 
 
 def _check_numbering(text: str, labels: set[str]) -> None:

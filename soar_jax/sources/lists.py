@@ -12,18 +12,26 @@ from pathlib import Path
 from typing import NamedTuple
 
 from soar_jax.runtime.errors import SoarError
+from soar_jax.sources.annotations.stretches import FrameTimes, stretch_id
 from soar_jax.sources.folders import is_video_file
 from soar_jax.sources.text import find_header, numbered_lines, read_text, table_rows
 from soar_jax.video.files import File
 from soar_jax.video.media import Video
 
+PATH_COLUMNS = ("path", "file", "filename", "file_name", "filepath", "file_path", "video_path", "video")
 _COLUMNS = {
-    "path": ("path", "file", "filename", "file_name", "filepath", "file_path", "video_path", "video"),
+    "path": PATH_COLUMNS,
     "label": ("label", "class", "action", "category"),
     "start": ("start", "start_time", "time_start"),
     "end": ("end", "end_time", "time_end"),
     "group": ("group",),
 }
+# Matched against a column's letters alone, so "Start frame", "frame_start" and "startFrame" are all found.
+_FRAME_COLUMNS = {
+    bound: re.compile(rf"({words})frame(s|no|num|number|id|idx|index)?|frame({words})")
+    for bound, words in {"start": "start|starting|begin|first|from", "end": "end|ending|stop|last|to"}.items()
+}
+_FRAME = re.compile(r"(\d{1,12})(?:[.,]0)?")  # pandas writes 30.0 in a column that has gaps
 _TIME = re.compile(r"(?:(?:(\d+):)?(\d+):)?((?:\d+[.,]?\d*|[.,]\d+)(?:[eE][-+]?\d\d?)?)(?: ?s)?")
 _THOUSANDS = re.compile(r"\d{1,3}([., \xa0])\d{3}(?!\1)[.,]\d+")  # unambiguous, because decimals follow
 _AMBIGUOUS = re.compile(r"[1-9]\d{0,2},\d{3}")
@@ -39,12 +47,13 @@ class _Entry(NamedTuple):
     group: str | None = None
     start: float = 0.0
     end: float = math.inf
+    frames_on_line: int = 0  # the row's line if `start` and `end` count frames, and 0 if they are seconds
 
 
 def read_list(path: Path, root: Path | None, names: Sequence[str] | None) -> list[Video]:
     """Reads a table or a list. Relative paths start at `root`, or beside it. `names` names any numbered labels."""
     text = read_text(path)
-    if header := find_header(text, _COLUMNS["path"]):
+    if header := find_header(text, PATH_COLUMNS):
         videos = _distinct(path, _table_entries(path, text, header))
     elif path.suffix.lower() in (".csv", ".tsv"):
         raise SoarError(f"{path} has no header. Give it a first line that names the columns, such as: path,label")
@@ -58,29 +67,57 @@ def read_list(path: Path, root: Path | None, names: Sequence[str] | None) -> lis
     spellings = functools.cache(_spellings)
     folder = root or _find_root(path, videos[:: len(videos) // _ROOTS_TRIED_ON + 1], spellings)
     prefix = f"{folder}/"
+    times = FrameTimes()
     found = []
     while videos:  # each entry goes as its record comes, or millions of rows would be held twice
         entry = videos.pop()
         file = _as_on_disk(entry.file if entry.file.startswith("/") else prefix + entry.file, spellings)
+        if entry.frames_on_line:
+            entry = _in_seconds(path, entry, file, times)
         found.append(
             Video(entry.id, File(file, entry.start, entry.end), renamed.get(entry.label, entry.label), entry.group)
         )
     return found[::-1]
 
 
-def _table_entries(path: Path, text: str, header: tuple[int, str, list[str]]) -> Iterator[tuple[int, _Entry]]:
-    line, separator, names = header
+def _in_seconds(path: Path, entry: _Entry, file: str, times: FrameTimes) -> _Entry:
+    try:
+        start, end = times.seconds(file, entry.start, entry.end)
+    except ValueError as error:
+        raise SoarError(f"{path}, line {entry.frames_on_line}: {error}") from None
+    return _Entry(stretch_id(entry.file, start, end), entry.file, entry.label, entry.group, start, end)
+
+
+def _columns(path: Path, line: int, names: list[str]) -> tuple[dict[str, int], bool]:
+    """Each field's column, or -1, and whether the start and the end count frames. Seconds come first."""
     columns = {}
     for field, spellings in _COLUMNS.items():
         spelling = next((spelling for spelling in spellings if spelling in names), spellings[0])
         if names.count(spelling) > 1:
             raise SoarError(f"{path}, line {line} has two columns called {spelling!r}. Remove one.")
         columns[field] = names.index(spelling) if spelling in names else -1
-    # Ignoring "start (s)" or "end_frame" would train on whole files without a word.
+    has_seconds = max(columns["start"], columns["end"]) >= 0
+    for bound, pattern in _FRAME_COLUMNS.items():
+        matches = [column for column, name in enumerate(names) if pattern.fullmatch(re.sub("[^a-z]", "", name))]
+        if matches and columns[bound] < 0:
+            if has_seconds:
+                raise SoarError(f"{path}, line {line} mixes seconds and frames. Give the start and the end alike.")
+            if len(matches) > 1:
+                raise SoarError(f"{path}, line {line} has two columns for the {bound} frame. Remove one.")
+            columns[bound] = matches[0]
+    # Ignoring "start (s)" would train on whole files without a word.
     for name in names:
-        if (bound := re.match(r"(start|end)(?![a-z])", name)) and columns[bound[1]] < 0:
-            raise SoarError(f"{path}, line {line}: call the column {name!r} {bound[1]!r}, and give it in seconds.")
+        if (word := re.match(r"(start|end)(?![a-z])", name)) and columns[word[1]] < 0:
+            raise SoarError(
+                f"{path}, line {line}: call the column {name!r} {word[1]!r}, and give it in seconds, "
+                f"or '{word[1]}_frame' if it counts frames."
+            )
+    return columns, not has_seconds and max(columns["start"], columns["end"]) >= 0
 
+
+def _table_entries(path: Path, text: str, header: tuple[int, str, list[str]]) -> Iterator[tuple[int, _Entry]]:
+    line, separator, names = header
+    columns, in_frames = _columns(path, line, names)
     pick = operator.itemgetter(*columns.values())
     for number, cells in table_rows(path, text, header):
         file, label, start, end, group = pick([*cells, ""])  # a column that is absent reads as the empty last cell
@@ -90,11 +127,14 @@ def _table_entries(path: Path, text: str, header: tuple[int, str, list[str]]) ->
             _refuse_swallowed_rows(path, number, cells, separator, columns["path"])
             label, group = (" ".join(name.split()) for name in (label, group))  # a spreadsheet wrapped the name
         try:
-            first, last, suffix = _stretch(start, end)
+            first, last = _frames(start, end) if in_frames else _stretch(start, end)
         except ValueError as error:
             raise SoarError(f"{path}, line {number}: {error}") from None
         file = _portable(file)
-        yield number, _Entry(file + suffix, file, sys.intern(label) or None, group or None, first, last)
+        entry = _Entry(stretch_id(file, first, last), file, sys.intern(label) or None, group or None, first, last)
+        if in_frames and (start or end):
+            entry = entry._replace(id=stretch_id(file, first, last - 1), frames_on_line=number)
+        yield number, entry
 
 
 def _refuse_swallowed_rows(path: Path, number: int, cells: list[str], separator: str, path_column: int) -> None:
@@ -106,15 +146,28 @@ def _refuse_swallowed_rows(path: Path, number: int, cells: list[str], separator:
                 raise SoarError(f"{path}, line {number} has an unclosed quote, which hides the rows below. Remove it.")
 
 
-def _stretch(start: str, end: str) -> tuple[float, float, str]:
-    """The times in seconds, and what they add to the video's id."""
-    if not (start or end):
-        return 0.0, math.inf, ""
+def _frames(start: str, end: str) -> tuple[float, float]:
+    """The first frame, and the one after the last."""
+    first = _frame(start) if start else 0.0
+    stop = _frame(end) + 1 if end else math.inf
+    if first >= stop:
+        raise ValueError(f"the end frame, {end}, must not come before the start frame, {start}.")
+    return first, stop
+
+
+def _frame(text: str) -> int:
+    if not (match := _FRAME.fullmatch(text)):
+        raise ValueError(f"{text!r} is not a frame number. Write a whole number from 0, without separators.")
+    return int(match[1])
+
+
+def _stretch(start: str, end: str) -> tuple[float, float]:
+    """The times in seconds."""
     first = _seconds(start) if start else 0.0
     last = _seconds(end) if end else math.inf
     if first >= last:
         raise ValueError(f"the end, {end}, must come after the start, {start or 0}.")
-    return first, last, f"@{first:.10g}-{last:.10g}"
+    return first, last
 
 
 def _seconds(text: str) -> float:
