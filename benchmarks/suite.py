@@ -25,11 +25,10 @@ from soar_jax.data.motion.viewer import MotionViewer
 from soar_jax.experiment.encoded.focus import FocusRun
 from soar_jax.experiment.fitting import reopened
 from soar_jax.experiment.training_videos import TrainingVideos
-from soar_jax.runtime.storage import Arrays
 from soar_jax.scoring.focus import FocusHead, fit_focus
 from soar_jax.sources.classes import class_numbers
 from soar_jax.sources.listing import read_source
-from soar_jax.sources.stills import Stilled
+from soar_jax.sources.twins.stills import Stilled
 from soar_jax.training.methods import METHODS
 
 Pair = tuple[float, float]
@@ -78,26 +77,20 @@ def ablate(workdir: Path) -> dict[str, Pair]:
         test, unknown = encoded.read_set("test"), encoded.read_set("unknown/unknown")
     labels = class_numbers(test.about["labels"].tolist(), record.classes)
 
-    def measure(head: FocusHead, kept_terms: int = 3) -> Pair:
-        def complete(features: Arrays) -> Arrays:
-            return head.complete(features | {"appearance": first_terms(features["appearance"], kept_terms)})
-
-        known, strange = complete(test.features), complete(unknown.features)
+    def measure(head: FocusHead) -> Pair:
+        known, strange = head.complete(test.features), head.complete(unknown.features)
         auroc = detection_metrics(-known["support"][:, 0], -strange["support"][:, 0])["auroc"]
         return np.mean(known["logits"][:, 0].argmax(1) == labels), auroc
 
-    def first_terms(appearance: np.ndarray, count: int) -> np.ndarray:
-        return appearance * (np.arange(3) < count)[:, None]
-
     classes = len(record.classes)
     whole, _ = fit_focus(rows, classes, frozen, mirrored)
-    means = rows._replace(appearance=first_terms(rows.appearance, 1))
-    mean_only, _ = fit_focus(means, classes, frozen, mirrored)
+    unpasted = rows._replace(counts=np.floor(rows.counts))
+    short_blocks = rows._replace(flow=rows.flow[:, :2])
     return {
         "appearance alone": measure(dataclasses.replace(whole, flow_weight=0.0)),
         "flow alone": measure(dataclasses.replace(whole, flow_weight=1.0)),
-        "both at half the weight": measure(dataclasses.replace(whole, flow_weight=0.5)),
-        "without the cosine terms": measure(mean_only, kept_terms=1),
+        "without pasted twins": measure(fit_focus(unpasted, classes, frozen, mirrored)[0]),
+        "without the long blocks of flow": measure(fit_focus(short_blocks, classes, frozen, mirrored)[0]),
         "without mirror images": measure(fit_focus(rows, classes, frozen, None)[0]),
         "without erasing the scene": measure(fit_focus(rows, classes, frozen[:0], mirrored)[0]),
     }

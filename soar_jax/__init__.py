@@ -4,16 +4,18 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from soar_jax.inference.model import Model, Prediction, Segment, load
+    from soar_jax.inference.answers import Event, Prediction, Segment
+    from soar_jax.inference.model import Model, load
     from soar_jax.runtime.errors import SoarError
     from soar_jax.scoring.metrics import detection_metrics
     from soar_jax.video.files import read_frames
 
-__all__ = ["Model", "Prediction", "Segment", "SoarError", "detection_metrics", "load", "read_frames"]
+__all__ = ["Event", "Model", "Prediction", "Segment", "SoarError", "detection_metrics", "load", "read_frames"]
 
 # Imported on first use, so that the models and losses load without the video libraries.
 _HOMES = {"SoarError": "runtime.errors", "detection_metrics": "scoring.metrics", "read_frames": "video.files"}
-_HOMES |= dict.fromkeys(("Model", "Prediction", "Segment", "load"), "inference.model")
+_HOMES |= dict.fromkeys(("Model", "load"), "inference.model")
+_HOMES |= dict.fromkeys(("Event", "Prediction", "Segment"), "inference.answers")
 
 
 def __getattr__(name: str) -> Any:

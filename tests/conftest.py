@@ -16,7 +16,7 @@ jax.config.update("jax_disable_most_optimizations", True)
 os.environ["JAX_PLATFORMS"] = "cpu"
 os.environ["HF_HUB_OFFLINE"] = "1"
 
-pytest_plugins = ["runs"]
+pytest_plugins = ["runs", "recordings"]
 
 hypothesis.settings.register_profile("quick", max_examples=25, deadline=None, derandomize=True, database=None)
 hypothesis.settings.load_profile("quick")

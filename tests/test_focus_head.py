@@ -23,7 +23,7 @@ def around(kinds, seed, spread=0.5, parts=3):
 
 
 def fit(appearance, flow, labels, mirror=None):
-    rows = Rows(appearance, flow, np.zeros(len(labels), bool), labels, np.arange(len(labels)))
+    rows = Rows(appearance, flow, np.zeros(len(labels), bool), labels, np.arange(len(labels)), np.ones(len(labels)))
     return fit_focus(rows, labels.max() + 1, appearance[:0], mirror)[0]
 
 
@@ -37,7 +37,7 @@ def test_the_regression_and_its_held_out_outputs_are_scikit_learns():
     labels = np.repeat([0, 1, 2, OUTLIER], [30, 10, 5, 15])
     points, folds = normalize(around(labels, 1, 1.0)[:, 0]), np.arange(60) % 4
     ridge = KernelRidge(points.__getitem__, labels, 3, sharpness=1.5, ridge=0.05, most_landmarks=100)
-    _, held_out = ridge.solve(np.ones(60, bool), folds)
+    _, held_out = ridge.cross_validate(np.ones(60, bool), folds)
     weights, targets = compute_sample_weight("balanced", labels), labels[:, None] == np.arange(3)
     for fold in range(4):
         rest = folds != fold
@@ -49,7 +49,7 @@ def test_held_out_outputs_use_none_of_the_folds_own_landmarks():
     labels = np.arange(80) % 2
     points, folds = normalize(around(labels, 1, 1.0)[:, 0]), np.arange(80) // 20
     ridge = KernelRidge(points.__getitem__, labels, 2, sharpness=1.5, ridge=0.05, most_landmarks=24)
-    _, held_out = ridge.solve(np.ones(80, bool), folds)
+    _, held_out = ridge.cross_validate(np.ones(80, bool), folds)
     rest = folds != 0
     landmarks = points[ridge.landmark_rows[rest[ridge.landmark_rows]]]
     basis = Nystroem(gamma=0.75, n_components=len(landmarks)).fit(landmarks).transform(points)

@@ -84,7 +84,7 @@ def test_a_frozen_or_empty_video_is_idle_also_in_a_timeline(model):
         assert (answer.idle, answer.unknown, answer.stranger) == (True, True, 0) and answer.score > answer.threshold
     frames = np.concatenate([action[[0] * 16], action, action[[-1] * 8]])
     segments = [(s.start, s.end, s.idle) for s in model.timeline(frames, fps=2.5)]
-    assert segments == [(0, 6.4, True), (6.4, 9.6, False), (9.6, 12.8, True)]
+    assert segments == [(0, 6.4, True), (6.4, 9.2, False), (9.2, 12.8, True)]
 
 
 def test_a_motionless_class_is_learned_and_other_stillness_stays_idle(root, no_more_reports):

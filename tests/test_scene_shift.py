@@ -7,7 +7,7 @@ from videos import rgb_frames, write_video
 from soar_jax.data.video_sets import verify
 from soar_jax.runtime.errors import SoarError
 from soar_jax.sources.listing import absolute, read_source
-from soar_jax.sources.pasting import with_backdrops
+from soar_jax.sources.twins.pasting import with_backdrops
 from soar_jax.video.files import File
 from soar_jax.video.media import Video
 

@@ -21,12 +21,13 @@ def write_video(
     title=None,
     muxer=None,
     times=None,
+    rate=25,
 ):
     path.parent.mkdir(parents=True, exist_ok=True)
     with av.open(str(path), "w", container_options=muxer or {}) as container:
         if title:
             container.metadata["title"] = title
-        stream = container.add_stream(codec, rate=25, options=options or {})
+        stream = container.add_stream(codec, rate=rate, options=options or {})
         context = stream.codec_context
         context.height, context.width, context.pix_fmt = *frames.shape[1:3], pix_fmt
         context.bit_rate = 0 if "crf" in (options or {}) else 2_000_000

@@ -38,7 +38,8 @@ def main(arguments: Sequence[str]) -> int:
     try:
         overrides, rest = split_overrides(arguments)
         if unknown := _parser().parse_known_args(rest, options)[1]:
-            raise SoarError(f"Unknown argument {unknown[0].partition('=')[0]}. See --help. {_SETTINGS_HELP}")
+            name = unknown[0].partition("=")[0].partition("://")[0]  # an address may hold a password
+            raise SoarError(f"Unknown argument {name}. See --help. {_SETTINGS_HELP}")
         with stopping.handling(stopping.raise_for, signal.SIGTERM):
             return options.run(options, overrides) or 0
     except BrokenPipeError:  # the reader, such as `head`, has had enough
@@ -98,16 +99,42 @@ def _parser() -> argparse.ArgumentParser:
         "A video that cannot be read is named, the rest go on, and the exit status is 1.",
     )
     predict.add_argument("videos", nargs="+", metavar="VIDEO_OR_FOLDER", help="or any other source, such as a table")
-    predict.add_argument("--workdir", required=True, help="the folder that training or export wrote")
     style = predict.add_mutually_exclusive_group()
     extra = predict.add_mutually_exclusive_group()
     style.add_argument("--json", action="store_true", help="print a line of JSON for each answer, not a table")
     style.add_argument("--csv", action="store_true", help="print CSV, not a table")
+    style.add_argument("--vtt", action="store_true", help="print one video's timeline as WebVTT subtitles")
+    predict.add_argument("--annotate", action="store_true", help="also draw each video's timeline into an MP4")
     extra.add_argument("--timeline", action="store_true", help="divide long videos into segments, each with its answer")
     extra.add_argument("--explain", action="store_true", help="also draw the evidence over each video's frames")
-    predict.add_argument("--out", default="explanations", help="where those drawings go (default: explanations)")
-    predict.add_argument("--format", choices=("gif", "mp4"), default="gif", help="of those drawings (default: gif)")
+    predict.add_argument("--out", help="where drawings go (default: explanations, or annotated)")
+    predict.add_argument("--format", choices=("gif", "mp4"), default="gif", help="of explanations (default: gif)")
 
+    watch = command(
+        "watch",
+        "Follow cameras or streams, and print each event as it starts and ends.",
+        "A source that is lost is opened again. Ctrl-C ends the open events, and stops.",
+    )
+    watch.add_argument(
+        "sources",
+        nargs="+",
+        metavar="SOURCE",
+        help="a camera's number, an RTSP or HTTP address, a file, or - for stdin",
+    )
+    watch.add_argument("--json", action="store_true", help="print a line of JSON for each start and end")
+
+    serve = command(
+        "serve",
+        "Answer over HTTP: POST a video to /v1/predict or /v1/timeline.",
+        "If $SOAR_TOKEN is set, requests need it as a bearer token. Any host but loopback requires that.",
+    )
+    serve.add_argument("--host", default="127.0.0.1", help="where to listen (default: 127.0.0.1)")
+    serve.add_argument("--port", type=int, default=8000, help="0 takes a free one (default: 8000)")
+    serve.add_argument("--max-megabytes", type=float, default=500, metavar="N", help="of an upload (default: 500)")
+    serve.add_argument("--max-seconds", type=float, default=3600, metavar="N", help="of a video (default: 3600)")
+    serve.add_argument("--max-requests", type=int, default=64, metavar="N", help="that may wait (default: 64)")
+    for subparser in (predict, watch, serve):
+        subparser.add_argument("--workdir", required=True, help="the folder that training or export wrote")
     evaluate = command(
         "evaluate",
         "Measure a run's newest checkpoint, and write its report.",

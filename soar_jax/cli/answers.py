@@ -2,6 +2,7 @@
 
 import csv
 import dataclasses
+import io
 import json
 import math
 import sys
@@ -12,21 +13,31 @@ from typing import Any
 from tabulate import tabulate
 from tqdm import tqdm
 
-from soar_jax.inference.model import Model, Prediction, describe_answer
-from soar_jax.runtime.errors import SoarError
+from soar_jax.inference.answers import Prediction, Segment, describe_answer
+from soar_jax.inference.model import Model
+from soar_jax.runtime.errors import SoarError, some_of
 from soar_jax.runtime.storage import spreadsheet_text
 from soar_jax.runtime.terminal import printable, say, warn
 from soar_jax.sources.listing import read_videos
+from soar_jax.video.files import File
 from soar_jax.video.media import WHOLE, Video
 
 Row = dict[str, Any]
+_LONG_SECONDS = 20
 _HEADINGS = {"label": "answer", "stranger": "known videos that look stranger"}
 
 
-def print_answers(
-    model: Model, paths: Sequence[str], style: str, timeline: bool, explanations: tuple[Path, str] | None
-) -> int:
-    """Returns the number of paths that got no answer. `explanations` is a folder and a suffix."""
+@dataclasses.dataclass(frozen=True)
+class Wishes:
+    """What `predict` is to print and draw."""
+
+    style: str  # "table", "json", "csv" or "vtt"
+    timeline: bool
+    drawings: tuple[Path, str] | None  # a folder and a suffix, for explanations or annotated timelines
+
+
+def print_answers(model: Model, paths: Sequence[str], wishes: Wishes) -> int:
+    """Prints the answers for all videos of some sources. Returns the number of paths that got none."""
     faults: list[SoarError] = []
 
     def report(error: SoarError) -> None:
@@ -34,11 +45,14 @@ def print_answers(
         warn(f"Error: {error}")
 
     videos = list(_videos(paths, report))
-    rows = _segments(model, videos, report) if timeline else _predictions(model, videos, report, explanations)
-    has_times = timeline or any(map(_stretch, videos))
+    if wishes.style == "vtt" and videos:
+        _print_subtitles(model, videos, wishes.drawings)
+        return len(faults)
+    rows = (_segments if wishes.timeline else _predictions)(model, videos, report, wishes.drawings)
+    has_times = wishes.timeline or any(map(_stretch, videos))
     columns = ["path", *(["start", "end"] if has_times else []), "label", "unknown", "score", "threshold", "idle"]
-    columns += [] if timeline else ["stranger"]
-    {"json": _print_json, "csv": _print_csv, "table": _print_table}[style](rows, columns)
+    columns += [] if wishes.timeline else ["stranger"]
+    {"json": _print_json, "csv": _print_csv}.get(wishes.style, _print_table)(rows, columns)
     if faults:
         warn(f"{len(faults)} could not be read.")
     return len(faults)
@@ -61,6 +75,7 @@ def _stretch(video: Video) -> Row:
 def _predictions(
     model: Model, videos: list[Video], report: Callable[[SoarError], None], explanations: tuple[Path, str] | None
 ) -> Iterator[Row]:
+    long_videos = []
     results = zip(videos, model.predict_all(videos), strict=True)
     for video, result in tqdm(results, "Predicting", len(videos), leave=False, unit="video", disable=None):
         if not isinstance(result, Prediction):
@@ -73,19 +88,56 @@ def _predictions(
                 f"Saved {out}" + (f". It is most like {', '.join(explanation.nearest)}" if explanation.nearest else "")
             )
             row |= {"explanation": str(out), "nearest": explanation.nearest}
+        if isinstance(video.media, File) and _seconds(video) > _LONG_SECONDS:
+            long_videos.append(video.location)
         yield row
+    if long_videos:
+        warn(
+            f"One answer stands for over {_LONG_SECONDS} s of {some_of(long_videos, limit=3)}. "
+            "To learn what happens when, add --timeline."
+        )
 
 
-def _segments(model: Model, videos: list[Video], report: Callable[[SoarError], None]) -> Iterator[Row]:
+def _seconds(video: Video) -> float:
+    footage = video.media.open()  # its index is still in memory
+    return footage.frames / footage.rate
+
+
+def _segments(
+    model: Model, videos: list[Video], report: Callable[[SoarError], None], drawings: tuple[Path, str] | None
+) -> Iterator[Row]:
     for video in videos:
-        title = printable(Path(video.media.name).name)
         try:
-            with tqdm(desc=title, bar_format="{desc}: {n:.0f} s done", leave=False, disable=None) as progress:
-                for segment in model.timeline(video):
-                    progress.update(segment.end - progress.n)
-                    yield {"path": video.media.name} | dataclasses.asdict(segment)
+            for segment in _timeline(model, video, drawings):
+                yield {"path": video.media.name} | dataclasses.asdict(segment)
         except SoarError as error:
             report(error)
+
+
+def _timeline(model: Model, video: Video, drawings: tuple[Path, str] | None) -> Iterator[Segment]:
+    name = Path(video.media.name)
+    segments = []
+    with tqdm(desc=printable(name.name), bar_format="{desc}: {n:.0f} s done", leave=False, disable=None) as progress:
+        for segment in model.timeline(video):
+            progress.update(segment.end - progress.n)
+            segments.append(segment)
+            yield segment
+    if drawings:
+        from soar_jax.inference.events.captions import write_annotated  # Matplotlib is slow to import
+
+        write_annotated(video.media.open(), segments, out := _unused_name(*drawings, name.stem))
+        warn(f"Saved {out}")
+
+
+def _print_subtitles(model: Model, videos: list[Video], drawings: tuple[Path, str] | None) -> None:
+    from soar_jax.inference.events.captions import webvtt
+
+    if len(videos) > 1:
+        raise SoarError(f"--vtt prints the subtitles of one video, but there are {len(videos)}. Name one.")
+    text = webvtt(list(_timeline(model, videos[0], drawings)))
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")  # the format knows no other
+    say(text)
 
 
 def _unused_name(folder: Path, suffix: str, stem: str) -> Path:
@@ -120,7 +172,7 @@ def _csv_cell(value: Any) -> Any:
 
 def _print_table(rows: Iterator[Row], columns: list[str]) -> None:
     def shown(row: Row) -> list[str]:
-        times = [_minutes(row.get(key)) for key in ("start", "end") if key in columns]
+        times = [minutes(row.get(key)) for key in ("start", "end") if key in columns]
         answer = describe_answer(row["label"], row["unknown"], row["idle"])
         cells = [row["path"], *times, answer, f"{row['score']:.4g}", f"{row['threshold']:.4g}"]
         if "stranger" in columns:
@@ -132,7 +184,8 @@ def _print_table(rows: Iterator[Row], columns: list[str]) -> None:
         say(tabulate(body, headings, disable_numparse=True))
 
 
-def _minutes(seconds: float | None) -> str:
+def minutes(seconds: float | None) -> str:
+    """Formats a time as in 1:05.3."""
     if seconds is None:
         return ""
     minutes, rest = divmod(round(seconds, 1), 60)

@@ -52,12 +52,53 @@ def predict(options: Namespace, overrides: Overrides) -> int:
     """Prints answers for videos. Returns 1 if any could not be read."""
     _refuse_settings(overrides, "predict, which uses the settings of the threshold")
     _start_process(options)
-    from soar_jax.cli.answers import print_answers
+    from soar_jax.cli.answers import Wishes, print_answers
     from soar_jax.inference.model import load
 
-    style = "json" if options.json else "csv" if options.csv else "table"
-    explanations = (Path(options.out), options.format) if options.explain else None
-    return int(print_answers(load(options.workdir), options.videos, style, options.timeline, explanations) > 0)
+    style = next((name for name in ("json", "csv", "vtt") if vars(options)[name]), "table")
+    timeline = options.timeline or options.vtt or options.annotate
+    if timeline and options.explain:
+        raise SoarError("--explain draws one clip. For a timeline, use --annotate.")
+    drawings = None
+    if options.explain:
+        drawings = Path(options.out or "explanations"), options.format
+    elif options.annotate:
+        drawings = Path(options.out or "annotated"), "mp4"
+    return int(print_answers(load(options.workdir), options.videos, Wishes(style, timeline, drawings)) > 0)
+
+
+def watch(options: Namespace, overrides: Overrides) -> int:
+    """Prints the events of live sources. Returns 1 if any could not be read."""
+    _refuse_settings(overrides, "watch, which uses the settings of the threshold")
+    _start_process(options)
+    from soar_jax.cli.watching import named_sources, watch
+    from soar_jax.inference.model import load
+
+    sources = named_sources(options.sources)
+    return int(watch(load(options.workdir), sources, options.json) > 0)
+
+
+def serve(options: Namespace, overrides: Overrides) -> None:
+    """Answers over HTTP until it is stopped."""
+    _refuse_settings(overrides, "serve, which uses the settings of the threshold")
+    from soar_jax.web.guard import is_loopback
+
+    token = os.environ.get("SOAR_TOKEN", "").strip()
+    if not (token or is_loopback(options.host)):
+        raise SoarError(f"Other machines can reach {options.host}. Put a long secret in $SOAR_TOKEN for them to send.")
+    if not (options.max_megabytes > 0 and options.max_seconds > 0 and options.max_requests > 0):
+        raise SoarError("--max-megabytes, --max-seconds and --max-requests must be above 0.")
+    _start_process(options)
+    from soar_jax.web import server
+    from soar_jax.web.answering import Answerer
+    from soar_jax.web.app import make_app
+    from soar_jax.web.uploads import Limits
+
+    limits = Limits(options.max_megabytes, options.max_seconds, options.max_requests)
+    with server.reserved_port(options.host, options.port) as listener:
+        app = make_app(Answerer(options.workdir), limits, token)
+        say(f"Ready at {server.address_of(listener)}")
+        server.run(app, listener)
 
 
 def export(options: Namespace, overrides: Overrides) -> None:

@@ -49,6 +49,7 @@ SETTINGS: dict[str, tuple[Any, Rule]] = {
     "data.unknown": ("", _ANY),
     "data.outliers": ("", _ANY),
     "data.calibration": ("", _ANY),
+    "data.recordings": ("", _ANY),
     "data.group_pattern": (r"(.+_g\d+)_c\d+\.", Rule("a regular expression", _is_pattern)),
     "data.tolerance": (0.05, _between(0, 1)),
     "data.workers": (0, _between(0, 1024)),

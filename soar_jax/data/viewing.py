@@ -2,11 +2,8 @@
 
 import abc
 import dataclasses
-import itertools
 from collections.abc import Callable, Generator, Hashable, Iterable, Iterator, Sequence
 from typing import Any, Generic, NamedTuple, TypeVar
-
-import numpy as np
 
 from soar_jax.runtime.errors import UnreadableVideoError
 from soar_jax.runtime.parallel import ordered_map
@@ -39,12 +36,21 @@ class Viewer(abc.ABC, Generic[AnyView, Clip]):
         return batch
 
 
-class Window(NamedTuple, Generic[AnyView]):
-    """A stretch of a long video, in seconds, and the views that stand for it."""
+class WindowViewer(Viewer[AnyView, Clip]):
+    """A viewer that can also follow a long video, window by window."""
 
-    start: float
-    end: float
-    views: list[AnyView]
+    @property
+    @abc.abstractmethod
+    def short_side(self) -> int:
+        """Returns the most pixels on a picture's short side that it has use for."""
+
+    @abc.abstractmethod
+    def window_seconds(self, rate: float) -> float:
+        """Returns how long a window is, in a video of that many frames a second."""
+
+    def window_views(self, window: Footage) -> list[AnyView]:
+        """Chooses the views that stand for one window."""
+        return self.views(window)
 
 
 class Decoded(NamedTuple):
@@ -52,22 +58,6 @@ class Decoded(NamedTuple):
 
     clips: list[Any]
     places: list[int]  # each view's clip
-
-
-def cover(
-    video: Footage, length: int, by_ticks: bool, views_at: Callable[[int], list[AnyView]]
-) -> list[Window[AnyView]]:
-    """Covers a video with windows of `length` ticks or frames. The last one's views reach back, to be as long."""
-
-    def time_at(step: int) -> float:
-        is_tick = by_ticks and step < video.frames
-        return video.clock.time_of(int(video.clock.frames_at(np.array(step))) if is_tick else step)
-
-    last_start = max(video.frames - length, 0)
-    return [
-        Window(time_at(start), time_at(min(start + length, video.frames)), views_at(min(start, last_start)))
-        for start in range(0, video.frames, length)
-    ]
 
 
 def decode_all(
@@ -78,16 +68,14 @@ def decode_all(
     def decode(item: Item) -> Decoded | UnreadableVideoError:
         try:
             footage = open_item(item)
-            return next(decode_each(footage, viewer, [viewer.views(footage)]))
+            return decode_views(footage, viewer, viewer.views(footage))
         except UnreadableVideoError as error:
             return error
 
     return ordered_map(decode, items, workers)
 
 
-def decode_each(video: Footage, viewer: Viewer, lists: Sequence[Sequence[Hashable]]) -> Iterator[Decoded]:
-    """Decodes several lists of views, such as a long video's windows, in one pass. A file need not be able to seek."""
-    distinct = [list(dict.fromkeys(views)) for views in lists]
-    clips = viewer.decode(video, list(itertools.chain.from_iterable(distinct)))
-    for views, kept in zip(lists, distinct, strict=True):
-        yield Decoded(list(itertools.islice(clips, len(kept))), [kept.index(view) for view in views])
+def decode_views(video: Footage, viewer: Viewer, views: Sequence[Hashable]) -> Decoded:
+    """Decodes some views of a video in one pass, and each distinct one once."""
+    distinct = list(dict.fromkeys(views))
+    return Decoded(list(viewer.decode(video, distinct)), [distinct.index(view) for view in views])

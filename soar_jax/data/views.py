@@ -14,7 +14,7 @@ from soar_jax.config.settings import Settings
 from soar_jax.data.canvas import Box, View, stream_views
 from soar_jax.data.preprocess import rgb_clips
 from soar_jax.data.raw import RawClip
-from soar_jax.data.viewing import Viewer, Window, cover
+from soar_jax.data.viewing import Viewer, WindowViewer
 from soar_jax.video.colour import Jitter
 from soar_jax.video.footage import Footage
 from soar_jax.video.pictures import Size
@@ -48,7 +48,7 @@ class CanvasViewer(Viewer[View, RawClip]):
 
 
 @dataclasses.dataclass(frozen=True)
-class EvaluationViewer(CanvasViewer):
+class EvaluationViewer(CanvasViewer, WindowViewer[View, RawClip]):
     """The views that a recogniser is tested on: `clips` starts, with `crops` squares each."""
 
     clip: ClipOptions
@@ -77,10 +77,16 @@ class EvaluationViewer(CanvasViewer):
             starts = [(2 * k + 1) * (room + 1) // (2 * self.clips) for k in range(self.clips)]
         return [view for start in starts for view in self._crops_at(start, video)]
 
-    def windows(self, video: Footage) -> list[Window[View]]:
-        """Covers a long video with clips."""
-        by_ticks = bool(self.clip.seconds)
-        return cover(video, span(video, self.clip), by_ticks, lambda start: self._crops_at(start, video))
+    @property
+    def short_side(self) -> int:
+        return self.clip.short_side
+
+    def window_seconds(self, rate: float) -> float:
+        return self.clip.seconds or self.clip.frames * self.clip.interval / rate
+
+    def window_views(self, window: Footage) -> list[View]:
+        """Chooses the crops of the middle clip."""
+        return self._crops_at(max(window.frames - span(window, self.clip), 0) // 2, window)
 
     def _crops_at(self, start: int, video: Footage) -> list[View]:
         """The centre square, or three along the long side."""

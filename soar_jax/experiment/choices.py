@@ -109,6 +109,12 @@ def _data_conflicts(config: ConfigDict) -> dict[str, object]:
         "config.data.unknown and config.data.shifted are compared with known videos. Set config.data.test too.": (
             (data.unknown or data.shifted) and not is_tested(config)
         ),
+        "config.data.recordings is scored in the report on known videos. Set config.data.test too.": (
+            data.recordings and not is_tested(config)
+        ),
+        "config.data.recordings needs a model that can be saved: a built-in head, encoders and score.": (
+            data.recordings and not can_be_stored(config)
+        ),
         "config.clip.test_size must be at most config.clip.short_side.": config.clip.test_size > config.clip.short_side,
         f"config.exposure.mix must have one weight for each of the {outlier_sets} set(s) of config.data.outliers.": (
             outlier_sets and len(config.exposure.mix) not in (0, outlier_sets)

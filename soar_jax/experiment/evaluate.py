@@ -23,10 +23,13 @@ from soar_jax.experiment.fitting import (
     reopened,
     sets_for_threshold,
 )
+from soar_jax.experiment.recordings import compare_timelines, overlap_notes, read_recordings
 from soar_jax.experiment.scenes import SceneNetwork, scene_network
 from soar_jax.experiment.training_videos import TrainingVideos, TrainingVideosError
 from soar_jax.experiment.workdir import METRICS_FORMAT, Run, Workdir
+from soar_jax.inference.model import Model
 from soar_jax.inference.model_files import ModelFiles, has_model, read_files
+from soar_jax.inference.stored import from_files
 from soar_jax.report.page import RunSummary, write_report
 from soar_jax.report.summary import summary
 from soar_jax.runtime import hosts
@@ -35,6 +38,7 @@ from soar_jax.runtime.publishing import Draft, publishing
 from soar_jax.runtime.storage import fingerprint, save_arrays, write_json
 from soar_jax.runtime.terminal import say
 from soar_jax.scoring.analysis import Analysis, Subset, analyse
+from soar_jax.scoring.events import Comparison, event_metrics
 from soar_jax.scoring.judge import Judge
 from soar_jax.scoring.outputs import Outputs
 from soar_jax.scoring.threshold import Calibration
@@ -80,6 +84,7 @@ def evaluate_sets(
         return None
     names = list(dict.fromkeys(["train", *sets, *calibrating]))
     overlaps = overlaps_with_training(known, sets)
+    recordings = read_recordings(run.config.data.recordings)
     scenes = scenes if run.config.test.scene_bias else None
     trained = open_encoders(run, folder)
     encode_sets(trained, known, sets, names, scenes)
@@ -95,7 +100,12 @@ def evaluate_sets(
         if "test" not in sets:
             with contextlib.suppress(TrainingVideosError):  # then the report has no pictures of them
                 shown["test"] = known.parts()["train"]
-        return _measure(trained, fitted, shown, overlaps)
+        comparisons = []
+        if recordings:
+            model = Model(from_files(trained.model_files(fitted.judge), folder.path))
+            comparisons = compare_timelines(model, recordings)
+            fitted.notes.extend(overlap_notes(recordings, known.rosters()["train"]))
+        return _measure(trained, fitted, shown, overlaps, comparisons)
 
     return hosts.on_leader(conclude)
 
@@ -111,7 +121,13 @@ def _deploy(trained: EncodedRun, judge: Judge, add: Callable[[Draft, ModelFiles]
         files.write(trained.folder.model, draft)
 
 
-def _measure(trained: EncodedRun, fitted: Fitted, sets: dict[str, VideoSet], overlaps: list[Overlap]) -> dict[str, Any]:
+def _measure(
+    trained: EncodedRun,
+    fitted: Fitted,
+    sets: dict[str, VideoSet],
+    overlaps: list[Overlap],
+    recordings: list[Comparison],
+) -> dict[str, Any]:
     run = trained.run
     config = trained.run.config
     encoded, outputs, reference, judge, notes = fitted
@@ -138,9 +154,11 @@ def _measure(trained: EncodedRun, fitted: Fitted, sets: dict[str, VideoSet], ove
     }
     if judge.head:
         metrics |= judge.head.describe()
+    if recordings:
+        metrics["events"] = event_metrics(recordings)
     say(f"\n{summary(metrics)}\n")
     shown = {name: [videos.videos[row] for row in encoded[name].about["rows"]] for name, videos in sets.items()}
-    _publish(trained, metrics, analysis, outputs, shown)
+    _publish(trained, metrics, analysis, outputs, shown, recordings)
     return metrics
 
 
@@ -150,11 +168,12 @@ def _publish(
     analysis: Analysis,
     outputs: dict[str, Outputs],
     shown: dict[str, list[Video]],
+    recordings: list[Comparison],
 ) -> None:
     folder = trained.folder
     config = trained.run.config
     pictures = trained.pictures(shown)
-    about = RunSummary(folder.path.name, trained.run.classes, flatten(config), read_log(folder.log))
+    about = RunSummary(folder.path.name, trained.run.classes, flatten(config), read_log(folder.log), recordings)
     with publishing(folder.path) as draft:
         for name, scores in analysis.scores.items():
             table = {"ids": outputs[name].ids} | {f"score/{score}": values for score, values in scores.items()}

@@ -102,7 +102,7 @@ def fit_judge(trained: EncodedRun, known: TrainingVideos, names: list[str], scen
     config = trained.run.config
     classes = trained.run.classes
     encoded = {name: trained.read_set(name) for name in names}
-    head, classifier, cross_validated, notes = trained.fit_head(known, encoded)
+    head, classifier, cross_validated, notes, slid = trained.fit_head(known, encoded)
     encoded |= cross_validated
 
     given_scenes = config.test.scene_bias and config.scenes.source == "given"
@@ -129,6 +129,10 @@ def fit_judge(trained: EncodedRun, known: TrainingVideos, names: list[str], scen
     videos = outputs[name]
     crops = min(config.test.crops, videos.logits.shape[1])
     calibration = calibrate(videos, source, score_name(config), scorer, config.calibration.rejection, crops)
+    if slid:
+        whole, partial = (scorer(outputs_of(features, head)) for features in slid)
+        margin = max(float(np.mean(partial - whole)), 0)
+        calibration = calibration._replace(window_threshold=calibration.threshold + margin)
     judge = Judge(classes, head, reference.evidence, scorer, calibration, kept_scores(scorer(videos)))
     return Fitted(encoded, outputs, reference, judge, notes)
 

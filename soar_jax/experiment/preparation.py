@@ -13,6 +13,7 @@ from soar_jax.data.overlap import Roster
 from soar_jax.data.video_sets import VideoSet
 from soar_jax.experiment.choices import method_of, uses_scenes
 from soar_jax.experiment.finetuning import check_baseline
+from soar_jax.experiment.recordings import read_recordings
 from soar_jax.experiment.scenes import SceneNetwork, given_scenes, scene_network
 from soar_jax.experiment.sets import check_overlaps, list_videos, overlaps_of, verify_sets
 from soar_jax.experiment.workdir import CALIBRATION_KEYS, Run, Workdir
@@ -64,7 +65,7 @@ def read_inputs(config: ConfigDict, folder: Workdir) -> Inputs:
     listed = list_videos(config)
     classes = class_names(listed["train"].videos)
     check_classes(listed, classes)
-
+    read_recordings(config.data.recordings)
     weights = _read_weights(config, folder, baseline)
     digests = {key: each.digest for key, each in weights.items()}
     network = scene_network(config, folder, training=True)

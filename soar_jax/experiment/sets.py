@@ -21,6 +21,7 @@ _REMEDIES = {
 
 def make_sources_absolute(config: ConfigDict) -> None:
     """Respells the config's sources so that they can be found from any working folder."""
+    config.data.recordings = absolute(config.data.recordings)
     for role in ROLES:
         config.data[role] = ",".join(
             f"{name.partition('/')[2]}={absolute(text)}" if "/" in name else absolute(text)

@@ -29,7 +29,7 @@ METRICS_FORMAT = 1  # of metrics.json and curves.json
 EVALUATION_KEYS = (
     *("data.train", "data.test", "data.shifted", "data.unknown", "data.calibration", "data.tolerance", "data.workers"),
     *("extension", "model.precision", "focus.weights", "scenes.weights", "test.clips", "test.crops", "test.scene_bias"),
-    *("calibration.rejection", "calibration.score"),
+    *("calibration.rejection", "calibration.score", "data.recordings"),
 )
 # What `calibrate` can change in the model that `predict` uses.
 CALIBRATION_KEYS = ("data.calibration", "calibration.rejection", "calibration.score", "test.clips", "test.crops")

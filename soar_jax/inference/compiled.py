@@ -43,6 +43,7 @@ class CompiledEncoder:
         self.encoder = encoder
         self.dtype = dtype
         self._viewer = viewer
+        self.has_run = False
         self._load = load
         self._mesh = (mesh or data_mesh()).local_mesh
         cpu_clips = 3 if viewer.count % 3 == 0 else encoder.cpu_clips  # so that one video's views need no padding
@@ -52,6 +53,7 @@ class CompiledEncoder:
 
     def __call__(self, clips: Any) -> Features:
         """Starts to encode a batch of either size."""
+        self.has_run = True
         return self._encode(jax.device_put(clips, split_along(self._mesh, axis=0)))
 
     @functools.cached_property

@@ -26,11 +26,11 @@ class KeyedEncoder(NamedTuple):
     compiled: CompiledEncoder
     weights_digest: str
 
-    def key(self, viewer: Viewer) -> str:
-        """Digests all that its features depend on, besides the video."""
+    def key(self, viewer: Viewer, version: int = 0) -> str:
+        """Digests all that its features depend on, besides the video. `version` stands for an earlier encoder's."""
         encoder = self.compiled.encoder
         dtype = self.compiled.dtype
-        about = encoder.name, encoder.version, self.weights_digest, dtype.name
+        about = encoder.name, version or encoder.version, self.weights_digest, dtype.name
         return fingerprint(DECODING_VERSION, about, type(viewer).__name__, dataclasses.asdict(viewer))
 
 

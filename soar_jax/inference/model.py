@@ -1,80 +1,41 @@
 """`soar_jax.load`: a trained model that names the action in a video, or says that it is unknown."""
 
 import contextlib
-import dataclasses
 import functools
-import itertools
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
 from soar_jax.data.canvas import cut_views
 from soar_jax.data.motion.viewer import MotionViewer
 from soar_jax.data.raw import stack
-from soar_jax.data.viewing import Window, decode_all, decode_each
+from soar_jax.data.viewing import Decoded, decode_all, decode_views
+from soar_jax.inference.answers import Event, Explanation, Prediction, Segment
 from soar_jax.inference.batching import ByEncoder, encode_all, merged, stacked
 from soar_jax.inference.compiled import CompiledEncoder
-from soar_jax.inference.stored import StoredModel, read_model
+from soar_jax.inference.events.finder import EventFinder
+from soar_jax.inference.events.joining import Answers, without_gaps
+from soar_jax.inference.events.windows import Attention
+from soar_jax.inference.inputs import Input, StreamSource, open_input, open_stream
+from soar_jax.inference.model_files import read_files
+from soar_jax.inference.stored import StoredModel, from_files, read_model
 from soar_jax.runtime.devices import compute_dtype
 from soar_jax.runtime.errors import SoarError
 from soar_jax.runtime.storage import as_path
+from soar_jax.scoring.focus import FocusHead
 from soar_jax.sources.listing import read_videos
-from soar_jax.video.files import File
-from soar_jax.video.footage import Footage, array_footage
+from soar_jax.video.live.feed import Feed
 from soar_jax.video.media import Video
+from soar_jax.video.timed import timed_frames
 
 if TYPE_CHECKING:
     from soar_jax.inference.token_explanation import TokenExplainer
 
-Input = str | os.PathLike[str] | np.ndarray | Video  # a file, a folder of frames, uint8 RGB [N, H, W, 3] or a record
 _TOP = 5
-
-
-@dataclasses.dataclass(frozen=True)
-class Prediction:
-    """The answer for one video."""
-
-    label: str  # the best known class, even of an unknown video
-    unknown: bool  # whether the score is above the threshold
-    score: float
-    threshold: float
-    top: dict[str, float]  # the probabilities of the five best classes, best first
-    idle: bool = False  # whether nothing happens, which is unknown too
-    stranger: float | None = None  # the share of known videos with a higher score
-
-    def describe(self) -> str:
-        """Puts the answer into words."""
-        return describe_answer(self.label, self.unknown, self.idle)
-
-
-@dataclasses.dataclass(frozen=True)
-class Explanation(Prediction):
-    """An answer that has been drawn."""
-
-    nearest: tuple[str, ...] = ()  # training videos, nearest first, if the method keeps their names
-
-
-@dataclasses.dataclass(frozen=True)
-class Segment:
-    """Consecutive windows with the same answer."""
-
-    start: float  # in seconds
-    end: float
-    label: str  # the best known class of most of them
-    unknown: bool
-    score: float  # their mean
-    threshold: float
-    idle: bool = False
-
-
-def describe_answer(label: str, unknown: bool, idle: bool) -> str:
-    """Puts an answer into words."""
-    if idle:
-        return "idle"
-    return f"unknown (nearest: {label})" if unknown else label
+_IDLE_SCORE = 1.0  # the strangeness of a still clip
 
 
 def load(path: str | os.PathLike[str]) -> "Model":
@@ -109,25 +70,56 @@ class Model:
         elif isinstance(videos, Video) or (isinstance(videos, np.ndarray) and videos.ndim < 5):
             videos = [videos]
         with contextlib.closing(
-            decode_all(videos, functools.partial(_open, fps=fps), self._viewer, workers=0)
+            decode_all(videos, functools.partial(open_input, fps=fps), self._viewer, workers=0)
         ) as items:
             for result in encode_all(self._encoders, items):
                 yield result if isinstance(result, SoarError) else self._answer(result, is_window=False)
 
     def timeline(self, video: Input, fps: float = 25.0) -> Iterator[Segment]:
-        """Judges a video of any length window by window. The segments cover it without gaps."""
-        footage = _open(video, fps)
-        windows = self._viewer.windows(footage)
+        """Divides a video of any length into named actions, unknown ones and idle time. There are no gaps."""
+        footage = open_input(video, fps)
+        start, end = (round(footage.clock.time_of(frame), 3) for frame in (0, footage.frames))
+        idle = Segment(start, end, self.classes[0], True, max(_IDLE_SCORE, self.threshold + 1e-6), self.threshold, True)
+        yield from without_gaps(self._finder.in_recording(timed_frames(footage)), idle)
 
-        def answers() -> Iterator[Prediction]:
-            decoded = decode_each(footage, self._viewer, [window.views for window in windows])
-            for result in encode_all(self._encoders, decoded):
-                assert not isinstance(result, SoarError)  # decoding raises it
-                yield self._answer(result, is_window=True)
+    def stream(self, source: StreamSource, fps: float = 25.0) -> Iterator[Event]:
+        """Follows a source for as long as it lasts, and yields each event when it starts and when it ends.
 
-        judged = zip(windows, answers(), strict=True)
-        for _, run in itertools.groupby(judged, key=lambda pair: _kind(pair[1])):
-            yield _segment(*zip(*run, strict=True))
+        `source` is a camera's number, an RTSP or HTTP address, "-" for standard input, a video file, or an iterable of
+        uint8 RGB frames [H, W, 3] or of pairs of seconds and frame. The logger "soar_jax.stream" tells of outages and
+        of dropped frames.
+        """
+        frames = open_stream(source, fps)
+        yield from self._finder.in_stream(frames)
+        if isinstance(frames, Feed):
+            frames.raise_fault()
+
+    def reloaded(self, path: str | os.PathLike[str]) -> "Model":
+        """Loads a newer model, and spares loading and compiling a large encoder that this one has already."""
+        model = Model(from_files(read_files(folder := as_path(path)), folder, self._stored))
+        if model._stored.frozen_encoders is self._stored.frozen_encoders and model._dtype == self._dtype:
+            model._encoders = self._encoders
+        return model
+
+    @property
+    def batch_size(self) -> int:
+        """Returns how many views are encoded at once."""
+        return min(encoder.batch_size for encoder in self._encoders)
+
+    def warm_up(self) -> None:
+        """Compiles all that an answer needs, so that the first one is as quick as the others."""
+        if not all(encoder.has_run for encoder in self._encoders):
+            decoded = self.decode(np.zeros((4, 64, 64, 3), np.uint8))
+            self.answer_all([decoded] * (self.batch_size + 1))  # a full batch and a small one
+
+    def decode(self, video: Input, fps: float = 25.0) -> Decoded:
+        """Does the part of `predict` that needs no device. Many threads may call it at once."""
+        footage = open_input(video, fps)
+        return decode_views(footage, self._viewer, self._viewer.views(footage))
+
+    def answer_all(self, videos: Iterable[Decoded]) -> list[Prediction]:
+        """Does the rest for several videos, in batches."""
+        return [self._answer(features, is_window=False) for features in self._encode(videos)]
 
     def explain(self, video: Input, out: str | os.PathLike[str], fps: float = 25.0) -> Explanation:
         """Writes the clips that decided, with the evidence for the best class drawn over them, as .gif or .mp4."""
@@ -136,7 +128,7 @@ class Model:
         if Path(out).suffix.lower() not in (".gif", ".mp4"):
             raise SoarError(f"{out} must end in .gif or .mp4.")
         answer = self.predict(video, fps)
-        footage = _open(video, fps)
+        footage = open_input(video, fps)
         nearest = []
         if isinstance(self._viewer, MotionViewer):
             nearest = self._token_explainer.write(footage, answer.label, answer.describe(), Path(out))
@@ -148,7 +140,7 @@ class Model:
 
     def clips(self, video: Input, fps: float = 25.0) -> np.ndarray:
         """Returns what the model looks at, and an exported function takes: RGB from 0 to 255, [views, T, H, W, 3]."""
-        footage = _open(video, fps)
+        footage = open_input(video, fps)
         viewer = self._viewer
         if isinstance(viewer, MotionViewer):
             return np.array(list(viewer.frames(footage, viewer.views(footage))), np.float32)
@@ -167,34 +159,28 @@ class Model:
             stranger=None if verdict.stranger is None else float(verdict.stranger[0]),
         )
 
+    def _encode(self, videos: Iterable[Decoded]) -> Iterator[ByEncoder]:
+        return cast(Iterator[ByEncoder], encode_all(self._encoders, videos))  # it passes on only the errors it is given
+
+    @property
+    def _finder(self) -> EventFinder:
+        head = self._stored.judge.head
+        attention = Attention.EVERYTHING
+        if isinstance(head, FocusHead):
+            attention = Attention.STILLS_TOO if head.motionless.any() else Attention.MOTION
+
+        def judge(windows: Iterable[Decoded]) -> Iterator[Answers]:
+            for features in self._encode(windows):
+                lenient = self._answer(features, is_window=True)
+                # A network's threshold for videos is for the mean of several clips, so it suits no window.
+                yield Answers(
+                    self._answer(features, is_window=False) if isinstance(head, FocusHead) else lenient, lenient
+                )
+
+        return EventFinder(self._viewer, attention, judge)
+
     @functools.cached_property
     def _token_explainer(self) -> "TokenExplainer":
         from soar_jax.inference.token_explanation import TokenExplainer  # Matplotlib is slow to import
 
         return TokenExplainer(self._stored, self._dtype)
-
-
-def _kind(answer: Prediction) -> tuple[bool, str | None]:
-    """Windows of one kind merge: idle ones, other unknown ones, and those of each class."""
-    return answer.idle, None if answer.unknown else answer.label
-
-
-def _segment(windows: Sequence[Window], answers: Sequence[Prediction]) -> Segment:
-    labels, counts = np.unique([answer.label for answer in answers], return_counts=True)
-    return Segment(
-        start=round(windows[0].start, 3),
-        end=round(windows[-1].end, 3),
-        label=str(labels[counts.argmax()]),
-        unknown=answers[0].unknown,
-        score=float(np.mean([answer.score for answer in answers])),
-        threshold=answers[0].threshold,
-        idle=answers[0].idle,
-    )
-
-
-def _open(video: Input, fps: float) -> Footage:
-    if isinstance(video, Video):
-        return video.media.open_whole()
-    if isinstance(video, str | os.PathLike):
-        return File(os.fspath(video)).open_whole()
-    return array_footage(np.asarray(video), fps)

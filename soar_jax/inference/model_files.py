@@ -10,7 +10,9 @@ from soar_jax.runtime.errors import SoarError
 from soar_jax.runtime.publishing import Draft, is_published, read_published
 from soar_jax.runtime.storage import AnyPath, check_format, write_json
 
-MODEL_FORMAT = 2  # version 1 lacks the record's "encoders", "large_weights" and "examples", and the known scores
+# Version 1 lacks the record's "encoders", "large_weights" and "examples", and the known scores.
+# In version 2, the head of `focus` has only the first two parts of the flow.
+MODEL_FORMAT = 3
 WEIGHTS, RECORD, ENCODER = "weights.safetensors", "model.json", "encoder.safetensors"
 _READINGS = 3  # a new model can arrive between the reading of one file and of the other
 
@@ -32,26 +34,35 @@ def has_model(path: AnyPath) -> bool:
     return _locate(path) is not None
 
 
+def read_record(path: AnyPath) -> dict[str, Any]:
+    """Reads a model's record alone. That changes whenever the model does."""
+    folder, prefix = _find(path)
+    with reporting_damage(path):
+        return json.loads(read_published(folder, prefix + RECORD))
+
+
 def read_files(path: AnyPath) -> ModelFiles:
     """Reads the model of a work directory or an export, whole, even while a newer one is being published."""
-    if (place := _locate(path)) is None:
-        if (path / "run.json").exists():
-            raise SoarError(
-                f"{path} has no model with a threshold yet. Let its training finish, or run `soar calibrate` on it, "
-                "with --config.data.calibration=SOURCE if it held no videos out."
-            )
-        raise SoarError(
-            f"{path} is neither a work directory nor an exported model. Pass the folder that training printed."
-        )
-    folder, prefix = place
+    folder, prefix = _find(path)
     with reporting_damage(path):
         for _ in range(_READINGS):
-            record = json.loads(read_published(folder, prefix + RECORD))
+            record = read_record(path)
             check_format(folder / (prefix + RECORD), record["format"], MODEL_FORMAT)
             weights = read_published(folder, prefix + WEIGHTS)
             if hashlib.sha256(weights).hexdigest() == record["sha256"]:
                 return ModelFiles(record, weights)
         raise ValueError(f"{WEIGHTS} is not what was saved")
+
+
+def _find(path: AnyPath) -> tuple[AnyPath, str]:
+    if place := _locate(path):
+        return place
+    if (path / "run.json").exists():
+        raise SoarError(
+            f"{path} has no model with a threshold yet. Let its training finish, or run `soar calibrate` on it, "
+            "with --config.data.calibration=SOURCE if it held no videos out."
+        )
+    raise SoarError(f"{path} is neither a work directory nor an exported model. Pass the folder that training printed.")
 
 
 def _locate(path: AnyPath) -> tuple[AnyPath, str] | None:

@@ -100,8 +100,11 @@ def to_files(model: StoredModel, checkpoint: str) -> ModelFiles:
     return ModelFiles(record, weights)
 
 
-def from_files(files: ModelFiles, path: AnyPath) -> StoredModel:
-    """Builds the model. `path` is the folder that its files came from."""
+def from_files(files: ModelFiles, path: AnyPath, earlier: StoredModel | None = None) -> StoredModel:
+    """Builds the model. `path` is the folder that its files came from.
+
+    It shares the frozen encoders of an `earlier` model that has the same large weights.
+    """
     record = files.record
     with reporting_damage(path):
         arrays = safetensors.numpy.load(files.weights)
@@ -113,10 +116,14 @@ def from_files(files: ModelFiles, path: AnyPath) -> StoredModel:
             recognizer = nnx.eval_shape(lambda: Recognizer(spec, len(record["classes"]), head=head, rngs=nnx.Rngs(0)))
             assign_dotted(recognizer, arrays)
         names = record.get("encoders", [name for name in FROZEN_ENCODERS if _with_prefix(arrays, f"{name}.")])
-        encoders = [_frozen_encoder(FROZEN_ENCODERS[name], arrays, files, path) for name in names]
+        large = LargeWeights(**record["large_weights"]) if record.get("large_weights") else None
+        if large and earlier and earlier.large_weights == large:
+            encoders = earlier.frozen_encoders
+        else:
+            encoders = [_frozen_encoder(FROZEN_ENCODERS[name], arrays, files, path) for name in names]
         examples = {int(row): name for row, name in record.get("examples", {}).items()}
         return StoredModel(
-            _judge(record, arrays), flatten(config), encoders, recognizer, record["head"], None, examples
+            _judge(record, arrays), flatten(config), encoders, recognizer, record["head"], large, examples
         )
 
 

@@ -10,8 +10,10 @@ from soar_jax.report.curves import Trace, detection_figure, scene_figure
 from soar_jax.report.drawing import figure_uri, styled
 from soar_jax.report.html import render
 from soar_jax.report.summary import cautions, headings_of
+from soar_jax.report.timelines import MOST_RECORDINGS, timelines
 from soar_jax.runtime.storage import AnyPath
 from soar_jax.scoring.analysis import Analysis
+from soar_jax.scoring.events import Comparison
 from soar_jax.scoring.outputs import Outputs
 from soar_jax.scoring.threshold import Calibration
 
@@ -34,6 +36,7 @@ class RunSummary(NamedTuple):
     classes: list[str]
     settings: dict[str, Any]  # by dotted key
     log: list[dict[str, float]]  # of each training step
+    recordings: list[Comparison]
 
 
 def write_report(
@@ -70,6 +73,8 @@ def write_report(
             confusions=_commonest_confusions(counts, run.classes),
             feature_map=_uri(figures.feature_map(known_features, analysis.truths, unknown_features, run.classes)),
             training=_uri(figures.training(run.log)),
+            timelines=_uri(timelines(run.recordings)),
+            most_recordings=MOST_RECORDINGS,
             mistakes=gallery.mistakes(analysis, outputs, run.classes, pictures),
             strip=gallery.strip(analysis.truths, outputs, pictures),
             strip_note=pictures.explanation,

@@ -41,6 +41,21 @@ def cautions(metrics: dict[str, Any]) -> list[str]:
     return sentences + metrics["notes"]
 
 
+def event_lines(events: dict[str, Any]) -> list[str]:
+    """Puts the figures for recordings into words."""
+    shown = {
+        key: "n/a" if events[key] is None else f"{events[key]:.1%}"
+        for key in ("f1", "precision", "recall", "unknown_caught")
+    }
+    counts = events["counts"]
+    return [
+        f"Events in {events['recordings']} recording(s): F1 {shown['f1']}, precision {shown['precision']} of "
+        f"{counts['named']} named, recall {shown['recall']} of {counts['known']} known",
+        f"{events['false_per_hour']:.1f} false alarms an hour; {events['named_in_idle_time']} lie in unlabelled "
+        f"time. It catches {shown['unknown_caught']} of {counts['unknown']} unknown actions.",
+    ]
+
+
 def summary(metrics: dict[str, Any]) -> str:
     """Lays a run's metrics out for a terminal."""
     counts = metrics["videos"]
@@ -66,6 +81,8 @@ def summary(metrics: dict[str, Any]) -> str:
     for name, share in metrics.get("rejected", {}).items():
         rejected = with_interval(share, metrics["rejected_intervals"][name])
         lines.append(f"It rejects {rejected} of {name.removeprefix('unknown/')}.")
+    if "events" in metrics:
+        lines += ["", *event_lines(metrics["events"])]
     for name, reasons in metrics["unreadable"].items():
         if reasons:
             lines.append(f"Not counted: {len(reasons)} unreadable video(s) of {name}: {some_of(list(reasons))}")

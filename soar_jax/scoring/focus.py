@@ -11,15 +11,17 @@ import numpy as np
 from scipy.special import log_softmax
 
 from soar_jax.runtime.storage import Arrays
+from soar_jax.runtime.vectors import unit
 from soar_jax.scoring.ridge import OUTLIER, KernelRidge, balanced_weights, kernel
 
 Mirror = Callable[[np.ndarray], np.ndarray]  # from flow features to those of the mirror image
-_APPEARANCE_PARTS, _FLOW_PARTS, _STILL_PARTS = (1.0, 0.5, 0.5), (1.0, 1.0), (1.0, 0.0, 0.0)
+_APPEARANCE_PARTS, _FLOW_PARTS, _STILL_PARTS = (1.0, 0.25, 0.25), (1.0, 0.5, 1.5), (1.0, 0.0, 0.0)
 _SHARPNESS, _RIDGE = 1.5, 0.01
 _FEWEST_LANDMARKS, _LANDMARKS_PER_CLASS, _MOST_LANDMARKS = 2048, 8, 4096
 _FOLDS = 10
 _LEAST_SYMMETRY = 0.8
-_FLOW_PREFERENCE, _ERROR_POWER = 2.0, 3.0
+_FLOW_PREFERENCE, _ERROR_POWER = 4.0, 3.0
+_GENTLENESS = 5.0  # of the erasure: a still direction with this many times the mean variance is halved
 _TEMPERATURES = np.geomspace(2, 20, 12)
 _HALF_OUTPUT_SIZE = 10  # videos of a class at which its outputs are taken to reach half of their height
 _FEWEST_COUNTED = 3  # so that a lone video does not get a huge gain
@@ -30,10 +32,18 @@ class Rows(NamedTuple):
     """What a head is fitted on: one view of each of N videos."""
 
     appearance: np.ndarray  # [N, 3, D]
-    flow: np.ndarray  # [N, 2, W]
+    flow: np.ndarray  # [N, 3, W]
     is_still: np.ndarray  # bool [N]
     labels: np.ndarray  # [N]: class numbers, or `OUTLIER`
     groups: np.ndarray  # [N]: the same number for videos that share a person or a recording
+    counts: np.ndarray  # [N]: 1 for a video of its own, less for a twin, and 0 for one that is only to be judged
+
+
+class _Targets(NamedTuple):
+    labels: np.ndarray  # [N]
+    counts: np.ndarray  # [N]
+    folds: np.ndarray  # [N]
+    classes: int
 
 
 class Stream(NamedTuple):
@@ -56,9 +66,10 @@ class Stream(NamedTuple):
 
     def points(self, features: np.ndarray) -> np.ndarray:
         """Turns features into unit vectors, float32 [N, parts * width]."""
-        parts = (features - self.centre).swapaxes(0, 1)
+        # An older model knows only the first parts.
+        parts = (features[:, : len(self.centre)] - self.centre).swapaxes(0, 1)
         parts = parts - (parts @ self.erased.swapaxes(1, 2)) @ self.erased
-        return _unit(np.concatenate(_unit(parts) * self.part_weights[:, None, None], axis=1))
+        return unit(np.concatenate(unit(parts) * self.part_weights[:, None, None], axis=1))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -139,19 +150,14 @@ def fit_focus(rows: Rows, classes: int, frozen: np.ndarray, mirror: Mirror | Non
 
     `frozen` [K, 3, D] is the appearance of some training videos with their middle frame frozen, and K may be 0.
     """
-    known = rows.labels != OUTLIER
+    known = (rows.labels != OUTLIER) & (rows.counts == 1)
     motionless = motionless_classes(rows.labels[known], rows.is_still[known], classes)
     folds = make_folds(rows.labels, rows.groups)
     streams, held_out = {}, {}
 
     def fit(name: str, chosen: np.ndarray, labels: np.ndarray, features: np.ndarray, **how: Any) -> None:
-        numbers = np.flatnonzero(chosen)
-        stream, outputs = _fit_stream(
-            features if chosen.all() else features[numbers], labels[numbers], folds[numbers], classes, **how
-        )
-        streams[name] = stream._replace(landmark_rows=numbers[stream.landmark_rows])
-        held_out[name] = np.zeros((len(chosen), classes), np.float32)
-        held_out[name][numbers] = outputs
+        targets = _Targets(labels, rows.counts, folds, classes)
+        streams[name], held_out[name] = _fit_stream(features, np.flatnonzero(chosen), targets, **how)
 
     flow_weight, moving = 0.5, ~rows.is_still
     if (judged := known & moving).any():
@@ -180,35 +186,50 @@ def make_folds(labels: np.ndarray, groups: np.ndarray) -> np.ndarray:
 
 def _fit_stream(
     features: np.ndarray,
-    labels: np.ndarray,
-    folds: np.ndarray,
-    classes: int,
+    chosen: np.ndarray,
+    targets: _Targets,
     parts: tuple[float, ...],
     frozen: np.ndarray | None = None,
     mirror: Mirror | None = None,
 ) -> tuple[Stream, np.ndarray]:
-    """Returns the stream, and its held-out outputs [N, C]."""
-    count = len(labels)
+    """Fits a stream to the rows with the `chosen` numbers. Also returns held-out outputs [N, C], 0 for other rows."""
+    labels, counts, folds, classes = targets
+    real = chosen[counts[chosen] == 1]
+    centre = features.mean(0, dtype=np.float32, where=np.isin(np.arange(len(labels)), real)[:, None, None])
     erased = _still_directions(features[:0] if frozen is None else frozen)
-    stream = Stream(features.mean(0, dtype=np.float32), np.array(parts, np.float32), erased)
+    stream = Stream(centre, np.array(parts[: len(centre)], np.float32), erased)
+    # More videos show both directions by themselves.
+    reflected = real if mirror and 2 * len(real) <= _FEWEST_LANDMARKS else real[:0]
+    sources = np.r_[chosen, reflected]  # the row behind each one that the regression has
+
+    def points(some: np.ndarray) -> np.ndarray:
+        values = features[sources[some]]
+        if mirror:
+            values[some >= len(chosen)] = mirror(values[some >= len(chosen)])
+        return stream.points(values)
+
     most = int(np.clip(_LANDMARKS_PER_CLASS * classes, _FEWEST_LANDMARKS, _MOST_LANDMARKS))
-    if mirror and 2 * count <= _FEWEST_LANDMARKS:  # more videos show both directions by themselves
-        features = np.concatenate([features, mirror(features)])
-        labels, folds = np.tile(labels, 2), np.tile(folds, 2)
-    ridge = KernelRidge(lambda some: stream.points(features[some]), labels, classes, _SHARPNESS, _RIDGE, most)
-    used = np.arange(len(labels)) < count
-    coefficients, outputs = ridge.solve(used, folds)
-    if len(labels) > count:
-        # A class gains its mirror images only if they already pass for it, which those of a swipe to the left do not.
-        for label in np.unique(labels[labels != OUTLIER]):
-            own = np.flatnonzero(labels[:count] == label)
-            used[count + own] = outputs[count + own, label].mean() > _LEAST_SYMMETRY * outputs[own, label].mean()
-        coefficients, outputs = ridge.solve(used, folds)
-    gains = _rare_class_gains(outputs[:count], labels[:count])
-    coefficients *= gains
-    outputs *= gains
-    fitted = {"landmarks": ridge.landmarks, "coefficients": coefficients, "landmark_rows": ridge.landmark_rows % count}
-    return stream._replace(**fitted), outputs[:count]
+    ridge = KernelRidge(points, labels[sources], classes, _SHARPNESS, _RIDGE, most)
+    held_out = np.zeros((len(labels), classes), np.float32)
+    coefficients, outputs = ridge.cross_validate(np.r_[counts[chosen], np.zeros(len(reflected))], folds[sources])
+    held_out[chosen] = outputs[: len(chosen)]
+    if len(reflected):
+        is_symmetric = _is_symmetric(labels[real], held_out[real], outputs[len(chosen) :])
+        coefficients, outputs = ridge.cross_validate(np.r_[counts[chosen], is_symmetric], folds[sources])
+        held_out[chosen] = outputs[: len(chosen)]
+    gains = _rare_class_gains(held_out[real], labels[real])
+    held_out *= gains
+    fitted = {"landmarks": ridge.landmarks, "landmark_rows": sources[ridge.landmark_rows]}
+    return stream._replace(coefficients=coefficients * gains, **fitted), held_out
+
+
+def _is_symmetric(labels: np.ndarray, outputs: np.ndarray, mirrored: np.ndarray) -> np.ndarray:
+    """Tells for each row [N] whether its class's mirror images already pass for it. A swipe to the left's do not."""
+    is_symmetric = np.zeros(len(labels), bool)
+    for label in np.unique(labels[labels != OUTLIER]):
+        own = labels == label
+        is_symmetric[own] = mirrored[own, label].mean() > _LEAST_SYMMETRY * outputs[own, label].mean()
+    return is_symmetric
 
 
 def _support(outputs: np.ndarray) -> np.ndarray:
@@ -233,13 +254,13 @@ def _rare_class_gains(held_out: np.ndarray, labels: np.ndarray) -> np.ndarray:
 
 
 def _still_directions(frozen: np.ndarray) -> np.ndarray:
-    """SOAR's idea in closed form: each principal direction of still pictures is to shrink by s² / (s² + mean s²)."""
+    """SOAR's idea in closed form: each principal direction of still pictures is to shrink by s² / (s² + 5 mean s²)."""
     if len(frozen) < 2:
         return np.zeros((frozen.shape[1], 0, frozen.shape[2]), np.float32)
     centred = frozen - frozen.mean(0, dtype=np.float32)
     _, spreads, directions = np.linalg.svd(centred.swapaxes(0, 1), full_matrices=False)
     variances = np.square(spreads)
-    shares = variances / (variances + variances.mean(1, keepdims=True) + 1e-12)
+    shares = variances / (variances + _GENTLENESS * variances.mean(1, keepdims=True) + 1e-12)
     return np.sqrt(shares)[..., None] * directions
 
 
@@ -254,7 +275,3 @@ def _likeliest_temperature(outputs: np.ndarray, labels: np.ndarray) -> float:
         return log_softmax(np.float32(temperature) * outputs, axis=1)[np.arange(len(labels)), labels].sum()
 
     return float(max(_TEMPERATURES, key=likelihood))
-
-
-def _unit(vectors: np.ndarray) -> np.ndarray:
-    return vectors / (np.linalg.norm(vectors, axis=-1, keepdims=True) + 1e-12)

@@ -15,7 +15,7 @@ class Calibration(NamedTuple):
 
     score: str
     threshold: float
-    window_threshold: float  # for a single clip of a long video, whose score varies more than a mean over clips
+    window_threshold: float  # for a window of a long video, which is one clip alone and may be partly off its action
     rejection: float  # the share of known videos that it should reject
     videos: int
     source: str  # "held_out", "cross_validation", "calibration" or "test"

@@ -14,14 +14,16 @@ from soar_jax.sources.datasets import dataset_folder, read_dataset
 from soar_jax.sources.folders import PassedOver, is_video_file, read_folder
 from soar_jax.sources.layouts import LAYOUTS
 from soar_jax.sources.lists import read_list
-from soar_jax.sources.pasting import with_backdrops
 from soar_jax.sources.presets import PRESETS
 from soar_jax.sources.text import is_text, read_lines
+from soar_jax.sources.twins.pasting import with_backdrops
+from soar_jax.sources.unlabelled import unlabelled_clips
 from soar_jax.video.files import File
 from soar_jax.video.media import Video
 
 Role = Literal["train", "test", "shifted", "unknown", "calibration", "outliers"]
 _PREFIX = re.compile(rf"({'|'.join(LAYOUTS)}|tfds|demo|noise)(?:/(\w+))?:(?!:)")
+_UNLABELLED = "unlabelled:"
 _SCENE_OPTIONS = ("scenes", "own_scenes")
 _OPTIONS = ("only", "without", "root", "names", "count", *Choices._fields, *_SCENE_OPTIONS)
 
@@ -60,12 +62,19 @@ def read_videos(text: str) -> list[Video]:
             warn(f"{text}: {sentence}")
         return videos
     is_list = path.is_file() and not is_video_file(path.name) and (is_text(path) or path.suffix == ".zip")
-    is_spelt_source = not path.exists() and (_PREFIX.match(text) or "::" in text or "*" in text)
+    is_spelt_source = not path.exists() and (
+        _PREFIX.match(text) or text.startswith(_UNLABELLED) or "::" in text or "*" in text
+    )
     return read_source(text, "unknown") if is_list or is_spelt_source else [Video(text, File(text))]
 
 
 def list_source(text: str, role: Role) -> Listing:
     """Lists a source's videos. The role picks the default split, and whether classes are needed."""
+    if text.startswith(_UNLABELLED):
+        if role not in ("unknown", "outliers"):
+            raise SoarError(f"{text} has no classes. Give it as config.data.outliers.")
+        events, passed_over = list_source(text.removeprefix(_UNLABELLED), role)
+        return Listing(unlabelled_clips(text, events), passed_over)
     source = _parse(text)
     passed_over = PassedOver()
     training = role in ("train", "outliers")
@@ -117,6 +126,8 @@ def absolute(text: str) -> str:
     """Respells a source so that it can be found from any working folder."""
     if not text:
         return text
+    if text.startswith(_UNLABELLED):
+        return _UNLABELLED + absolute(text.removeprefix(_UNLABELLED))
     prefix, kind, _, place, options = _parse(text)
     if kind not in ("demo", "noise"):
         place = str(dataset_folder(place) if kind == "tfds" else _path(place))

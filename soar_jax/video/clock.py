@@ -6,6 +6,7 @@ and a pause lasts as long as it did. Frames are chosen with the pauses closed, a
 
 import dataclasses
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -35,12 +36,12 @@ class Clock:
             return cls(count, lone_rate, origin)
         gaps = np.diff(times)
         usual_gap = np.quantile(gaps[gaps > 0], 0.5, method="lower")
-        is_pause = gaps > max(_SHORTEST_PAUSE, _USUAL_GAPS_IN_A_PAUSE * usual_gap)
-        paused = np.r_[0, np.cumsum(np.where(is_pause, gaps - usual_gap, 0))]
+        pauses = is_pause(gaps, usual_gap)
+        paused = np.r_[0, np.cumsum(np.where(pauses, gaps - usual_gap, 0))]
         recorded = times - origin - paused
         rate = float((count - 1) / recorded[-1])
         is_even = np.abs(recorded * rate - np.arange(count)).max() < _STEADY_WITHIN
-        if is_even and not is_pause.any():
+        if is_even and not pauses.any():
             return cls(count, rate, origin)
         return cls(count, rate, origin, times - origin, None if is_even else recorded * rate)
 
@@ -74,6 +75,11 @@ class Clock:
         if self.times is None:
             return Clock(stop - first, self.rate, self.time_of(first))
         return Clock.from_times(self.origin + self.times[first:stop], self.rate)
+
+
+def is_pause(gaps: Any, usual_gap: float) -> Any:
+    """Tells whether the seconds between two frames, or each of an array of them, mean that nothing was recorded."""
+    return gaps > max(_SHORTEST_PAUSE, _USUAL_GAPS_IN_A_PAUSE * usual_gap)
 
 
 def continuous_stamps(shown_at: Sequence[int], decoded_at: Sequence[int | None]) -> np.ndarray:

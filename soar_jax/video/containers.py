@@ -13,16 +13,16 @@ from av.stream import Disposition
 from soar_jax.runtime.errors import UnreadableVideoError
 
 # PyAV 18 fails on titles that are not UTF-8, which HMDB51 has. PyAV 19 neither fails nor knows the option.
-_OPEN_OPTIONS: dict[str, Any] = {"metadata_errors": "ignore"} if av.__version__.startswith("18.") else {}
+OPEN_OPTIONS: dict[str, Any] = {"metadata_errors": "ignore"} if av.__version__.startswith("18.") else {}
 
 
 # A video is one file. FFmpeg's other readers include playlists, which would open further files and addresses.
-_CONTAINERS = (
+CONTAINERS = (
     "apng,asf,av1,avi,cavsvideo,cine,dhav,dirac,dnxhd,dv,flv,gif,gxf,h261,h263,h264,hevc,hxvs,ifv,ingenient,iv8,ivf,"
     "jpeg_pipe,live_flv,luodat,lvf,m4v,matroska,mjpeg,mov,mpeg,mpegts,mpegvideo,mpjpeg,mxf,mxg,nc,nsv,nut,nuv,obu,ogg,"
     "png_pipe,rm,sdr2,ser,swf,vc1,vvc,webp_anim,wtv,yuv4mpegpipe"
 )
-_ONE_FILE = {"format_whitelist": _CONTAINERS, "protocol_whitelist": "file"}
+_ONE_FILE = {"format_whitelist": CONTAINERS, "protocol_whitelist": "file"}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -38,7 +38,7 @@ def open_video(video: Encoded) -> Iterator[tuple[InputContainer, av.VideoStream]
     """Opens the main video stream. Any failure of FFmpeg's inside the block becomes `UnreadableVideoError`."""
     # FFmpeg would take the start of a relative name such as "take:2.mp4" for a protocol.
     file = str(Path(video.name).absolute())
-    with reporting_damage(video.name), av.open(file, "r", container_options=_ONE_FILE, **_OPEN_OPTIONS) as container:
+    with reporting_damage(video.name), av.open(file, "r", container_options=_ONE_FILE, **OPEN_OPTIONS) as container:
         stream = container.streams.best("video")
         if not isinstance(stream, av.VideoStream) or stream.disposition & Disposition.attached_pic:
             raise UnreadableVideoError(video.name, "it has no video stream")

@@ -5,6 +5,7 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import av
+import cv2
 import numpy as np
 from av.video.reformatter import VideoReformatter
 
@@ -47,13 +48,17 @@ class Footage:
         """Returns the video without its pauses, and with frames repeated or dropped so that each lasts one tick."""
 
         def decode(ticks: list[int]) -> Iterator[av.VideoFrame]:
-            numbers, repeats = np.unique(self.clock.frames_at(np.array(ticks)), return_counts=True)
-            for frame, count in zip(self.decode(numbers.tolist()), repeats, strict=True):
-                yield from [frame] * count
+            return self.decode_repeating(self.clock.frames_at(np.array(ticks)))
 
         if self.clock.times is None:
             return self
         return Footage(Clock(self.frames, self.rate), self.geometry, decode, self.truncated)
+
+    def decode_repeating(self, numbers: np.ndarray) -> Iterator[av.VideoFrame]:
+        """Yields the frames with some ascending `numbers`, which may repeat."""
+        distinct, repeats = np.unique(numbers, return_counts=True)
+        for frame, count in zip(self.decode(distinct.tolist()), repeats, strict=True):
+            yield from [frame] * count
 
     def read(self, numbers: Sequence[int]) -> np.ndarray:
         """Returns frames as upright uint8 RGB [N, H, W, 3] at the stored size. Numbers may repeat, in any order."""
@@ -74,6 +79,12 @@ class Footage:
         for number, (y, u, v, colours) in self.pictures(numbers, size):
             u, v = (plane.repeat(len(y) // len(u), 0).repeat(y.shape[1] // u.shape[1], 1) for plane in (u, v))
             yield number, to_rgb(y, u, v, colour_matrix(colours))
+
+    def rgb_bytes(self, numbers: Iterable[int], size: Size) -> Iterator[tuple[int, np.ndarray]]:
+        """Yields the same as uint8, which is several times as fast."""
+        for number, (y, u, v, colours) in self.pictures(numbers, size):
+            u, v = (cv2.resize(np.ascontiguousarray(x), size[::-1], interpolation=cv2.INTER_NEAREST) for x in (u, v))
+            yield number, cv2.transform(np.dstack([y, u, v]), colour_matrix(colours).T.copy())
 
 
 def array_footage(frames: np.ndarray, rate: float) -> Footage:

@@ -83,3 +83,8 @@ class Video(NamedTuple):
     def location(self) -> str:
         """Returns what to call it in a message. The id of a stretch has its times."""
         return self.media.name if self.media.stretch == WHOLE else self.id
+
+    @property
+    def recording_id(self) -> str:
+        """Returns its id without the times of a stretch."""
+        return self.id if self.media.stretch == WHOLE else self.id.rpartition("@")[0]

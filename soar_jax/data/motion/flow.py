@@ -15,9 +15,10 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from soar_jax.data.motion.motion_map import Motion, resize
+from soar_jax.runtime.vectors import unit
 
 _FILTERS = 768
-PARTS = 2  # small blocks and large ones
+PARTS = 3  # small blocks, large ones, and ones that span most of the motion
 WIDTH = 4 * _FILTERS  # each filter, its mirror image and their negatives
 
 _FIELD_PIXELS = 48 * 64  # the flow is found at twice this height and width
@@ -30,6 +31,7 @@ _FULL_CHANGE = 0.1  # of the clip's largest change
 _BLOCK = 3  # cells along each of time, height and width
 _SMALL_BLOCK_STEP = 0.25  # seconds
 _LARGE_BLOCK_STEPS = 8  # in a clip
+_LONG_BLOCK_STEPS = 5  # from where the motion begins to where it ends
 _STRONGEST_BLOCKS = 300
 _SHARPNESS = 3.0
 
@@ -163,10 +165,19 @@ def _describe_cells(cells: np.ndarray, times: np.ndarray) -> np.ndarray:
     """Returns the features [PARTS, WIDTH] of the histograms [T - 1, rows, columns, channels] between `times` [T]."""
     steps = max(round((times[-1] - times[0]) / _SMALL_BLOCK_STEP), _BLOCK)
     small = _strongest_blocks(_integrate(cells, times, steps), spacing=1)
-    slow = _integrate(cells, times, _LARGE_BLOCK_STEPS)
-    merged = sliding_window_view(slow, (2, 2), axis=(1, 2)).sum(axis=(-2, -1))
-    large = _strongest_blocks(merged, spacing=2)
-    return np.stack([_pool(*blocks, _filters(seed)) for seed, blocks in enumerate([small, large])])
+    large = _large_blocks(cells, times, _LARGE_BLOCK_STEPS)
+    # Without the stillness before and after, these do not depend on how a clip was trimmed.
+    motion_so_far = np.cumsum(cells[..., :_BINS].sum(axis=(1, 2, 3)))
+    first, last = np.searchsorted(motion_so_far, np.array([0.01, 0.99]) * motion_so_far[-1])
+    stop = max(last, first + 2) + 1
+    long = _large_blocks(cells[first:stop], times[first : stop + 1], _LONG_BLOCK_STEPS)
+    return np.stack([_pool(*blocks, _filters(seed)) for seed, blocks in enumerate([small, large, long])])
+
+
+def _large_blocks(cells: np.ndarray, times: np.ndarray, steps: int) -> tuple[np.ndarray, np.ndarray]:
+    """Returns the strongest blocks of twice the height and width, with the time divided into `steps`."""
+    merged = sliding_window_view(_integrate(cells, times, steps), (2, 2), axis=(1, 2)).sum(axis=(-2, -1))
+    return _strongest_blocks(merged, spacing=2)
 
 
 def _integrate(cells: np.ndarray, times: np.ndarray, steps: int) -> np.ndarray:
@@ -185,9 +196,9 @@ def _strongest_blocks(cells: np.ndarray, spacing: int) -> tuple[np.ndarray, np.n
     blocks = np.sqrt(windows[strongest].clip(min=0)).reshape(len(strongest[0]), -1)
     # Flow, both boundaries together, edges and speed each weigh the same.
     bounds = np.array([0, 1, 3, 4, _HISTOGRAMS]) * _BINS * _BLOCK**3
-    groups = [_unit(blocks[:, start:stop]) for start, stop in itertools.pairwise(bounds)]
+    groups = [unit(blocks[:, start:stop]) for start, stop in itertools.pairwise(bounds)]
     centred = [group - group.mean(axis=1, keepdims=True) for group in groups]
-    return _unit(np.concatenate(centred, axis=1)), amounts[strongest]
+    return unit(np.concatenate(centred, axis=1)), amounts[strongest]
 
 
 def _pool(descriptors: np.ndarray, amounts: np.ndarray, filters: np.ndarray) -> np.ndarray:
@@ -197,7 +208,7 @@ def _pool(descriptors: np.ndarray, amounts: np.ndarray, filters: np.ndarray) -> 
     responses = np.exp(_SHARPNESS * descriptors @ filters.T)
     shares = amounts / amounts.sum()
     pooled = np.log(np.concatenate([shares @ responses, shares @ (1 / responses)]))
-    return _unit(pooled - pooled.mean())
+    return unit(pooled - pooled.mean())
 
 
 @functools.cache
@@ -212,8 +223,3 @@ def _filters(seed: int) -> np.ndarray:
     orders = [x_negated, y_negated, x_negated, y_negated, bins]
     channels = np.concatenate([i * _BINS + order for i, order in enumerate(orders)])
     return np.concatenate([filters, filters[:, channels, :, :, ::-1]]).reshape(2 * _FILTERS, -1)
-
-
-def _unit(vectors: np.ndarray) -> np.ndarray:
-    """Scales vectors [..., D] to length 1, and leaves those of length 0."""
-    return vectors / (np.linalg.norm(vectors, axis=-1, keepdims=True) + 1e-12)

@@ -32,7 +32,7 @@ class Motion(NamedTuple):
 
 
 def brighten(frames: np.ndarray) -> np.ndarray:
-    """Stretches uint8 RGB frames [T, H, W, 3] to the full range, and lifts the shadows of a dark clip."""
+    """Stretches uint8 frames [T, H, W, ...] to the full range, and lifts the shadows of a dark clip."""
     sample = frames[1::2, ::4, ::4]
     black, white = np.percentile(sample, [0.5, 99.9])
     # A little room under black keeps the gamma's steepest part off the noise.
@@ -58,12 +58,24 @@ def activity(frames: np.ndarray, motion: Motion) -> float:
 
     It is stricter than the motion map: it counts only fine detail, which no change of light can move.
     """
-    changes = _unexplained_changes(_small_greys(frames), motion.camera, _detail_difference, border=8)
-    margin = round(_IDLE_MARGIN * changes.shape[1])
-    changes[:, :margin] = changes[:, -margin:] = 0
-    peaks = _without_captions(changes).max(axis=(1, 2))
     # One jump alone is a cut or a key frame.
-    return float(np.sort(peaks)[-2])
+    return float(np.sort(_detail_peaks(_small_greys(frames), motion.camera))[-2])
+
+
+def step_activity(grey: np.ndarray, following: np.ndarray) -> float:
+    """Does the same for two uint8 grey pictures of `map_size`, not brightened. It is quick if they barely differ."""
+    grey, following = brighten(np.stack([grey, following]))
+    margin = round(_IDLE_MARGIN * len(grey))
+    change = cv2.GaussianBlur(cv2.absdiff(grey, following)[margin:-margin], (0, 0), 2.0)
+    if change.max() - np.median(change[::4, ::4]) < IDLE_BELOW:
+        return 0.0
+    return float(_detail_peaks([grey, following], [_camera_motion(grey, following)])[0])
+
+
+def map_size(height: float, width: float) -> tuple[int, int]:
+    """Returns the height and width of the motion map of a picture."""
+    scale = (_MAP_PIXELS / (height * width)) ** 0.5
+    return max(round(height * scale), _LEAST_SIDE), max(round(width * scale), _LEAST_SIDE)
 
 
 def resize(image: np.ndarray, size: tuple[int, int]) -> np.ndarray:
@@ -74,10 +86,16 @@ def resize(image: np.ndarray, size: tuple[int, int]) -> np.ndarray:
 
 def _small_greys(frames: np.ndarray) -> list[np.ndarray]:
     """Returns RGB frames [T, H, W, 3] as uint8 grey pictures [h, w] of the motion map's size."""
-    height, width = frames.shape[1:3]
-    scale = (_MAP_PIXELS / (height * width)) ** 0.5
-    size = (max(round(width * scale), _LEAST_SIDE), max(round(height * scale), _LEAST_SIDE))
+    size = map_size(*frames.shape[1:3])[::-1]
     return [resize(cv2.cvtColor(frame, cv2.COLOR_RGB2GRAY), size) for frame in frames]
+
+
+def _detail_peaks(greys: list[np.ndarray], cameras: Iterable[np.ndarray]) -> np.ndarray:
+    """Returns the largest change of fine detail [T - 1] between uint8 frames, away from the top and the bottom."""
+    changes = _unexplained_changes(greys, cameras, _detail_difference, border=8)
+    margin = round(_IDLE_MARGIN * changes.shape[1])
+    changes[:, :margin] = changes[:, -margin:] = 0
+    return _without_captions(changes).max(axis=(1, 2))
 
 
 def _camera_motion(grey: np.ndarray, following: np.ndarray) -> np.ndarray:

@@ -5,17 +5,14 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-import cv2
 import numpy as np
 
 from soar_jax.data.motion.flow import PARTS, WIDTH, describe_flow
 from soar_jax.data.motion.motion_map import IDLE_BELOW, activity, brighten, find_motion
 from soar_jax.data.motion.tokens import STEPS, Tokens, choose_tokens, still_tokens
-from soar_jax.data.viewing import Viewer, Window, cover
+from soar_jax.data.viewing import WindowViewer
 from soar_jax.runtime.parallel import OneBlasThread
-from soar_jax.video.colour import colour_matrix
 from soar_jax.video.footage import Footage
-from soar_jax.video.pictures import Picture
 
 SECONDS = 3.2
 FRAMES = 4 * STEPS  # the flow takes them all
@@ -38,7 +35,7 @@ class MotionClip(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True)
-class MotionViewer(Viewer[MotionView, MotionClip]):
+class MotionViewer(WindowViewer[MotionView, MotionClip]):
     """Looks at 3.2 seconds, or at all of a shorter video."""
 
     frozen: bool = False  # keep the choice of tokens, but fill them all from the middle frame
@@ -49,9 +46,12 @@ class MotionViewer(Viewer[MotionView, MotionClip]):
         start = _busiest_start(video) if video.frames > 2 * length else (video.frames - length) / 2
         return [_frames_from(start, video)]
 
-    def windows(self, video: Footage) -> list[Window[MotionView]]:
-        """Covers a long video with clips."""
-        return cover(video, math.ceil(_length(video) - 1e-3), True, lambda start: [_frames_from(start, video)])
+    @property
+    def short_side(self) -> int:
+        return _SHORT_SIDE
+
+    def window_seconds(self, rate: float) -> float:
+        return SECONDS
 
     def decode(self, video: Footage, views: Sequence[MotionView]) -> Iterator[MotionClip]:
         for view, frames in zip(views, self.frames(video, views), strict=True):
@@ -63,13 +63,13 @@ class MotionViewer(Viewer[MotionView, MotionClip]):
         """Yields the brightened uint8 RGB frames [FRAMES, H, W, 3] of views that are in order of time."""
         height, width = video.geometry.shrunk(_SHORT_SIDE)
         size = min(height, _WIDEST * width), min(width, _WIDEST * height)
-        pictures = video.pictures((number for view in views for number in view), size)
+        pictures = video.rgb_bytes((number for view in views for number in view), size)
         held: dict[int, np.ndarray] = {}
         for view in views:
             held = {number: frame for number, frame in held.items() if number >= view[0]}
             while view[-1] not in held:
                 number, picture = next(pictures)
-                held[number] = _rgb(picture)
+                held[number] = picture
             yield brighten(np.stack([held[number] for number in view]))
 
     def _analyse(self, frames: np.ndarray, times: np.ndarray) -> MotionClip:
@@ -109,10 +109,3 @@ def _busiest_start(video: Footage) -> float:
     taper = np.hanning(min(max(round(length / ticks[1]), 1), count - 1) + 2)[1:-1]
     busiest = np.convolve(change, taper, "same").argmax()
     return float(np.clip(ticks[busiest : busiest + 2].mean() - length / 2, 0, video.frames - length))
-
-
-def _rgb(picture: Picture) -> np.ndarray:
-    """Does what `Footage.rgb` does, in uint8 and several times as fast."""
-    size = picture.y.shape[::-1]
-    u, v = (cv2.resize(np.ascontiguousarray(plane), size, interpolation=cv2.INTER_NEAREST) for plane in picture[1:3])
-    return cv2.transform(np.dstack([picture.y, u, v]), colour_matrix(picture.colours).T.copy())

@@ -37,6 +37,7 @@ class HeadFit(NamedTuple):
     classifier: Arrays  # the trained one's variables
     cross_validated: dict[str, EncodedSet]  # sets that stand in for those of their names, with held-out answers
     notes: list[str]  # on what the figures rest on
+    slid: tuple[Arrays, Arrays] | None = None  # held-out answers for some videos, and for windows partly off them
 
 
 class EncodedRun(abc.ABC):

@@ -9,11 +9,11 @@ from soar_jax.config import flatten
 from soar_jax.data.holdout import cross_validation_groups
 from soar_jax.data.motion.flow import mirrored
 from soar_jax.data.motion.viewer import MotionViewer
-from soar_jax.data.video_sets import VideoSet
 from soar_jax.experiment.encoded.base import EncodedRun, EncodedSet, HeadFit
 from soar_jax.experiment.encoded.pictures import TokenPictures
+from soar_jax.experiment.encoded.twins import FROZEN, PASTED, SLID, STILLED, TwinPlan, plan_twins
 from soar_jax.experiment.set_pass import SetPass
-from soar_jax.experiment.training_videos import TrainingVideos
+from soar_jax.experiment.training_videos import TrainingVideos, TrainingVideosError
 from soar_jax.experiment.workdir import Run, Workdir
 from soar_jax.inference.compiled import CompiledEncoder
 from soar_jax.inference.feature_cache import KeyedEncoder
@@ -30,16 +30,15 @@ from soar_jax.scoring.focus import FocusHead, Rows, fit_focus, motionless_classe
 from soar_jax.scoring.judge import Judge
 from soar_jax.scoring.ridge import OUTLIER
 from soar_jax.sources.classes import class_numbers
-from soar_jax.sources.stills import Stilled
 from soar_jax.video.media import Video
 from soar_jax.weights.reading import read_weights
 
-_MOST_TWINS = 100
-_FROZEN, _STILLED = "twins/frozen", "twins/stilled"
+_RECIPE = 2  # raise it when the same videos give another head, so that an update keeps the model from before
+_TWIN_COUNTS = {STILLED: 1.0, PASTED: 0.1, SLID: 0.0}  # how much each kind counts in the fit
 
 
 class FocusRun(EncodedRun):
-    """Also encodes motionless twins of some training videos: to erase the scene, and to tell a still class from it."""
+    """Also encodes twins of some training videos."""
 
     def __init__(self, run: Run, folder: Workdir) -> None:
         super().__init__(run, folder)
@@ -63,18 +62,21 @@ class FocusRun(EncodedRun):
         )
         self._frozen_pass = SetPass(keyed, MotionViewer(frozen=True), workers)
         self._outliers = [name for name in run.parts if name != "train"]
-        self.digest = fingerprint(weights.digest, run.parts)
+        self.digest = fingerprint(weights.digest, run.parts, _RECIPE)
+        self._lost_twins: set[str] = set()  # kinds that an older run lacks, and whose videos have gone
         self._names: list[str] = []  # of the known rows that were last fitted
 
     def encode_for_head(self, known: TrainingVideos) -> None:
         for name in self._outliers:
             self.encode_set(name, self.run.parts[name], functools.partial(known.outliers, name))
-        rows, has_still_class = hosts.on_leader(lambda: self._choose_twins(known))
-        identity = fingerprint(self.run.parts["train"], rows)
-        if rows:
-            self.encode_set(_FROZEN, identity, lambda: known.parts()["train"].subset(rows), self._frozen_pass)
-        if rows and has_still_class:
-            self.encode_set(_STILLED, identity, lambda: _stilled(known.parts()["train"].subset(rows)))
+        plan = TwinPlan(*hosts.on_leader(lambda: self._plan_twins(known)))
+        for kind, rows in plan.rows.items():
+            identity = fingerprint(self.run.parts["train"], rows)
+            how = self._frozen_pass if kind == FROZEN else None
+            try:
+                self.encode_set(kind, identity, lambda kind=kind: plan.videos(kind, known.parts()["train"]), how)  # type: ignore[misc]
+            except TrainingVideosError:
+                self._lost_twins.add(kind)
 
     def fit_head(self, known: TrainingVideos, encoded: dict[str, EncodedSet]) -> HeadFit:
         train = encoded["train"]
@@ -84,6 +86,7 @@ class FocusRun(EncodedRun):
 
         count = len(self._names)
         labels, groups, is_still = rows.labels[:count], rows.groups[:count], rows.is_still[:count]
+        slid = self._slid_pairs(known, train, rows, held_out)
         held_out = {name: values[:count] for name, values in held_out.items()} | {"is_still": is_still[:, None]}
         is_idle = is_still & ~head.motionless[labels]
         is_alone = np.isin(labels, [label for label in np.unique(labels) if np.ptp(groups[labels == label]) == 0])
@@ -103,33 +106,26 @@ class FocusRun(EncodedRun):
                 "There are no test videos, so each training video was judged by a model without its group. Those "
                 "videos also set the threshold, so new ones can fare somewhat worse."
             )
-        return HeadFit(head, {}, sets, notes)
+        return HeadFit(head, {}, sets, notes, slid)
 
     def rows_to_fit(self, known: TrainingVideos, train: EncodedSet) -> tuple[Rows, np.ndarray, list[str]]:
-        """Gathers the training videos and all outliers, the frozen twins, and the classes whose group is parted."""
+        """Gathers the training videos, their twins and all outliers; the frozen twins; and the parted classes."""
         roster = known.rosters()["train"]
         groups = np.full(len(roster.ids), -1)
         groups[train.about["rows"]], parted = cross_validation_groups(roster.subset(train.about["rows"]))
-        parts = [(train, self._labels(train), groups[train.about["rows"]])]
-        twin_rows, has_still_class = self._choose_twins(known)
-        if twin_rows and has_still_class:  # a twin is held out with the video that it was made from
-            stilled = self.read_set(_STILLED)
-            parts.append((stilled, _outlier_labels(stilled), groups[twin_rows][stilled.about["rows"]]))
-        for name in self._outliers:
-            outliers = self.read_set(name)
-            first = max(part[2].max() for part in parts) + 1
-            parts.append((outliers, _outlier_labels(outliers), first + outliers.about["rows"]))
-
-        def joined(arrays: list[np.ndarray]) -> np.ndarray:
-            return arrays[0] if len(arrays) == 1 else np.concatenate(arrays)  # a copy may take gigabytes
-
-        features = (joined([part[0].features[name][:, 0] for part in parts]) for name in Rows._fields[:3])
-        appearance, flow, is_still = features
-        rows = Rows(
-            appearance, flow, is_still, joined([part[1] for part in parts]), joined([part[2] for part in parts])
-        )
-        frozen = self.read_set(_FROZEN).features["appearance"][:, 0] if twin_rows else appearance[:0]
-        return rows, frozen, parted
+        parts = [_rows(train, self._labels(train), groups[train.about["rows"]], 1.0)]
+        twins = self._twins(known)
+        for kind, (encoded, sources) in twins.items():
+            if kind != FROZEN:  # a twin is held out with the video that it was made from
+                labels = OUTLIER if kind == STILLED else self._labels(encoded)
+                parts.append(_rows(encoded, labels, groups[sources], _TWIN_COUNTS[kind]))
+        for outliers in map(self.read_set, self._outliers):
+            first_group = max(part.groups.max() for part in parts) + 1
+            parts.append(_rows(outliers, OUTLIER, first_group + outliers.about["rows"], 1.0))
+        flow_parts = min(part.flow.shape[1] for part in parts)  # fewer in a set that an older release saved
+        parts = [part._replace(flow=part.flow[:, :flow_parts]) for part in parts]
+        frozen = twins[FROZEN][0].features["appearance"][:, 0] if FROZEN in twins else parts[0].appearance[:0]
+        return Rows(*map(np.concatenate, zip(*parts, strict=True))), frozen, parted
 
     def model_files(self, judge: Judge) -> ModelFiles:
         assert isinstance(judge.head, FocusHead)
@@ -145,30 +141,40 @@ class FocusRun(EncodedRun):
     def _labels(self, videos: EncodedSet) -> np.ndarray:
         return np.array(class_numbers(videos.about["labels"].tolist(), self.run.classes))
 
-    def _choose_twins(self, known: TrainingVideos) -> tuple[list[int], bool]:
-        """The training videos that get twins, and whether any class is motionless."""
+    def _plan_twins(self, known: TrainingVideos) -> TwinPlan:
         saved = load_arrays(self.folder.outputs / "train.npz", names=("rows", "labels", "is_still"))
         assert saved is not None
         is_still = saved["is_still"][:, 0]
         labels = np.array(class_numbers(saved["labels"].tolist(), self.run.classes))
         motionless = motionless_classes(labels, is_still, len(self.run.classes))
         moving = saved["rows"][~is_still & ~motionless[labels]]
-        # By content, so that adding videos changes few of the twins.
-        order = np.argsort(known.rosters()["train"].digests[moving], kind="stable")
-        return sorted(moving[order[:_MOST_TWINS]].tolist()), bool(motionless.any())
+        return plan_twins(known.rosters()["train"], saved["rows"], moving, bool(motionless.any()))
+
+    def _twins(self, known: TrainingVideos) -> dict[str, tuple[EncodedSet, np.ndarray]]:
+        """Each kind's features, and the numbers of the training videos that they were made from."""
+        planned = self._plan_twins(known).rows
+        encoded = {kind: self.read_set(kind) for kind in planned if kind not in self._lost_twins}
+        return {kind: (twins, np.array(planned[kind])[twins.about["rows"]]) for kind, twins in encoded.items()}
+
+    def _slid_pairs(
+        self, known: TrainingVideos, train: EncodedSet, rows: Rows, held_out: Arrays
+    ) -> tuple[Arrays, Arrays] | None:
+        """The held-out answers for some videos, and for the same ones slid. Still ones are left out."""
+        slid = np.flatnonzero(rows.counts == _TWIN_COUNTS[SLID])
+        if not (moves := ~rows.is_still[slid]).any():
+            return None
+        whole = np.searchsorted(train.about["rows"], self._twins(known)[SLID][1])
+        before, after = ({name: x[each[moves]] for name, x in held_out.items()} for each in (whole, slid))
+        return before, after
+
+    def _older_key(self, identity: str) -> str:
+        tokens, flow = self._pass.encoders
+        return fingerprint(fingerprint([tokens.key(self._pass.viewer), flow.key(self._pass.viewer, 1)]), identity)
 
 
-def _stilled(videos: VideoSet) -> VideoSet:
-    """Freezes half of the videos, and empties the others."""
-    twins = []
-    for video, digest in zip(videos.videos, videos.digests.tolist(), strict=True):
-        twins.append(video._replace(media=Stilled(video.media, emptied=digest % 2 == 1)))
-    digests = np.array([twin.media.digest() for twin in twins], np.uint64)
-    return VideoSet(twins, digests, videos.faults, np.zeros_like(digests))
-
-
-def _outlier_labels(videos: EncodedSet) -> np.ndarray:
-    return np.full(len(videos.about["rows"]), OUTLIER)
+def _rows(videos: EncodedSet, labels: np.ndarray | int, groups: np.ndarray, count: float) -> Rows:
+    appearance, flow, is_still = (videos.features[name][:, 0] for name in Rows._fields[:3])
+    return Rows(appearance, flow, is_still, np.full(len(groups), labels), groups, np.full(len(groups), count))
 
 
 def _part(about: Arrays, features: Arrays, chosen: np.ndarray) -> EncodedSet:

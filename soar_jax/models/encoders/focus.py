@@ -42,9 +42,10 @@ class MovingTokens(Encoder):
 
 
 class Flow(Encoder):
-    """Gives the `flow` features [B, 2, W], and whether each view `is_still` [B]. The host has computed both."""
+    """Gives the `flow` features [B, 3, W], and whether each view `is_still` [B]. The host has computed both."""
 
     name = "flow"
+    version = 2
     halved = ("flow",)
     cpu_clips = 4
 

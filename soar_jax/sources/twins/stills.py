@@ -9,9 +9,9 @@ import numpy as np
 from soar_jax.runtime.storage import short_digest
 from soar_jax.video.footage import Footage
 from soar_jax.video.media import Media
-from soar_jax.video.pictures import Geometry
+from soar_jax.video.pictures import Geometry, Size
 
-_LARGEST_SIDE = 256  # the short one
+LARGEST_SIDE = 256  # the short one
 _MEDIAN_FRAMES = 15
 
 
@@ -32,10 +32,8 @@ class Stilled(Media):
 
     def open(self) -> Footage:
         footage = self.moving.open()
-        size = footage.geometry.shrunk(_LARGEST_SIDE)
-        count = _MEDIAN_FRAMES if self.emptied else 1
-        numbers = [(2 * k + 1) * footage.frames // (2 * count) for k in range(count)]
-        picture = np.median([frame for _, frame in footage.rgb(numbers, size)], axis=0).round().astype(np.uint8)
+        size = footage.geometry.shrunk(LARGEST_SIDE)
+        picture = median_picture(footage, size, _MEDIAN_FRAMES if self.emptied else 1).round().astype(np.uint8)
 
         def decode(numbers: list[int]) -> Iterator[av.VideoFrame]:
             return (av.VideoFrame.from_ndarray(picture, "rgb24") for _ in numbers)
@@ -44,3 +42,9 @@ class Stilled(Media):
 
     def digest(self) -> int:
         return short_digest(repr(("stilled", self.moving.digest(), self.emptied)).encode())
+
+
+def median_picture(footage: Footage, size: Size, count: int = _MEDIAN_FRAMES) -> np.ndarray:
+    """Returns the median RGB [H, W, 3] of frames that are spread over a video, which is its background."""
+    numbers = [(2 * k + 1) * footage.frames // (2 * count) for k in range(count)]
+    return np.median([frame for _, frame in footage.rgb(numbers, size)], axis=0)

@@ -13,12 +13,11 @@ from scipy import ndimage
 from soar_jax.runtime.errors import SoarError, UnreadableVideoError
 from soar_jax.runtime.storage import short_digest
 from soar_jax.sources.classes import class_key, plain_spelling
+from soar_jax.sources.twins.stills import LARGEST_SIDE, median_picture
 from soar_jax.video.footage import Footage
 from soar_jax.video.media import Media, Video
 from soar_jax.video.pictures import Geometry
 
-_LARGEST_SIDE = 256  # the short one
-_MEDIAN_FRAMES = 15
 _LEAST_CHANGE = 20.0  # of 255, in any channel
 _BLUR = 1 / 64  # of the short side: it drops specks, closes holes and softens the seam
 
@@ -41,12 +40,11 @@ class Pasted(Media):
     def open(self) -> Footage:
         action = self.action.open()
         scene = self.backdrop.media.open()
-        size = action.geometry.shrunk(_LARGEST_SIDE)
+        size = action.geometry.shrunk(LARGEST_SIDE)
 
         @functools.cache
         def backgrounds() -> list[np.ndarray]:
-            sampled = (each.rgb(_median_frames(each.frames), size) for each in (action, scene))
-            return [np.median([frame for _, frame in frames], axis=0) for frames in sampled]
+            return [median_picture(each, size) for each in (action, scene)]
 
         def decode(numbers: list[int]) -> Iterator[av.VideoFrame]:
             for _, frame in action.rgb(numbers, size):
@@ -91,11 +89,6 @@ def with_backdrops(videos: list[Video], scenes: list[Video], same_class: bool) -
         raise SoarError(f"{video.id} needs the scene of another recording of {kind} class. Name a source that has one.")
 
     return [video._replace(media=Pasted(video.media, backdrop(video))) for video in videos]
-
-
-def _median_frames(frames: int) -> list[int]:
-    """Those whose median is a video's background."""
-    return sorted({(2 * k + 1) * frames // (2 * _MEDIAN_FRAMES) for k in range(_MEDIAN_FRAMES)})
 
 
 def _paste(frame: np.ndarray, background: np.ndarray, backdrop: np.ndarray) -> np.ndarray:
