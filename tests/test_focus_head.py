@@ -11,6 +11,8 @@ from sklearn.preprocessing import normalize
 from sklearn.utils.class_weight import compute_sample_weight
 
 from soar_jax import detection_metrics
+from soar_jax.data.overlap import Roster
+from soar_jax.experiment.encoded.twins import PASTED, plan_twins
 from soar_jax.scoring.focus import FocusHead, Rows, fit_focus, make_folds
 from soar_jax.scoring.ridge import OUTLIER, KernelRidge
 
@@ -117,3 +119,39 @@ def test_a_head_survives_its_arrays():
         (around(labels, 3), around(labels, 4, parts=2)),
     )
     assert judge(FocusHead.from_arrays(head.to_arrays()), *queries)[1] == pytest.approx(judge(head, *queries)[1])
+
+
+def test_twins_in_other_scenes_keep_the_scene_from_deciding():
+    def seen(actions, scenes, seed):
+        return around(actions, seed) + 2 * around(scenes + 4, seed + 50)
+
+    def accuracy(count):
+        labels, scenes = np.tile(known, 2), np.r_[known, (known + 1 + np.arange(60) // 30) % 3]
+        appearance, flow = seen(labels, scenes, 1), around(labels, 2, spread=30)
+        rows = Rows(appearance, flow, np.zeros(120, bool), labels, np.arange(120) % 60, np.repeat([1, count], 60))
+        head, _ = fit_focus(rows, 3, appearance[:0], None)
+        return np.mean(judge(head, seen(known, (known + 1) % 3, 3), around(known, 4, spread=30))[0] == known)
+
+    known = np.arange(60) % 3
+    assert accuracy(0) < 0.1 and accuracy(0.1) > 0.9
+
+
+def test_a_head_that_was_fitted_on_two_parts_of_the_flow_ignores_the_third():
+    labels = np.arange(30) % 3
+    head, flow = fit(around(labels, 1), around(labels, 2, parts=2), labels), around(labels, 4)
+    assert judge(head, around(labels, 3), flow)[1] == pytest.approx(judge(head, around(labels, 3), flow[:, :2])[1])
+
+
+@given(st.integers(2, 900), st.integers(0, 99))
+def test_backdrops_are_of_another_class_and_one_more_video_changes_few_twins(count, seed):
+    def pairs(size):
+        rows = np.arange(size)
+        plan = plan_twins(roster.subset(rows), rows, rows, has_still_class=False)
+        return set(zip(plan.rows[PASTED], plan.backdrops, strict=True))
+
+    rng = np.random.default_rng(seed)
+    labels = (np.arange(count + 1) % 7).astype(str)
+    digests = rng.integers(1, 2**63, count + 1, np.uint64)
+    roster = Roster(labels, labels, labels, digests, np.tile([0, np.inf], (count + 1, 1)))
+    assert len(pairs(count)) == min(count, 400) and all(labels[a] != labels[b] for a, b in pairs(count))
+    assert len(pairs(count + 1) - pairs(count)) <= 6

@@ -12,7 +12,9 @@ from runs import metrics_of
 from videos import write_video
 
 import soar_jax
+from soar_jax.experiment.encoded.twins import FROZEN
 from soar_jax.inference import feature_cache
+from soar_jax.models.encoders.focus import Flow
 
 CLASSES = ["bounce", "left", "right"]
 
@@ -111,7 +113,8 @@ def test_the_same_command_updates_the_model_from_cached_features(root, fitted, m
     write_actions(root / "clips", ["circle"], 3, first_seed=50)
     (root / "clips" / "left" / "0.mp4").unlink()
     status, output = fit(root)
-    assert status == 0 and len(encoded) == 3 + 3, output  # the new videos, and their frozen twins
+    # The new videos, their three twins each, and the pasted twins of the few that got another backdrop.
+    assert status == 0 and 4 * 3 <= len(encoded) <= 4 * 3 + 8, output
     assert "New classes (1): circle" in output and "have gone in train (1): left/0.mp4" in output
     video = root / "unknown" / "circle" / "20.mp4"
     assert soar_jax.load(root / "run").predict(video).label == "circle"
@@ -156,3 +159,15 @@ def test_an_explanation_shows_the_tokens_and_names_the_nearest_videos(fitted, mo
     assert 0.01 < lit.mean() < 0.3 and np.flatnonzero(lit.any(0)).mean() > lit.shape[1] / 2  # it starts on the right
     output = soar("predict", "--workdir", fitted[0] / "run", "--explain", f"--out={tmp_path}", fitted[0] / "unknown")[1]
     assert output.count("It is most like") == 3 and "look stranger" in output
+
+
+def test_a_run_with_the_flow_of_format_2_is_evaluated_after_its_videos_have_gone(root, monkeypatch, no_more_reports):
+    with monkeypatch.context() as older:
+        older.setattr(Flow, "version", 1)
+        older.setattr(Flow, "__call__", lambda _, clips, dtype: {"flow": clips.flow[:, :2], "is_still": clips.is_still})
+        older.setattr("soar_jax.experiment.encoded.twins._MOST", {FROZEN: 100})
+        assert fit(root, "older")[0] == 0
+    shutil.rmtree(root / "clips")
+    status, output = soar("evaluate", "--workdir", root / "older", **{"data.test": root / "test"})
+    assert status == 0 and metrics_of(root / "older")["accuracy"] == 1, output
+    assert soar_jax.load(root / "older").predict(root / "test" / "left" / "10.mp4").label == "left"

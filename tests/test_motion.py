@@ -77,5 +77,5 @@ def test_a_short_action_anywhere_in_a_long_video_is_seen(start):
 @pytest.mark.parametrize("rate", [0.2, 30])
 def test_any_video_gives_finite_features_of_one_shape(shape, rate):
     clip = view(np.random.default_rng(0).integers(256, size=(*shape, 3), dtype=np.uint8), rate)
-    assert (clip.tokens.pixels.shape, clip.flow.shape) == ((96, 1536), (2, 3072))
+    assert (clip.tokens.pixels.shape, clip.flow.shape) == ((96, 1536), (3, 3072))
     assert np.isfinite(clip.flow).all() and clip.tokens.weights.sum() == pytest.approx(1)
