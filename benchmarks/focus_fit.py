@@ -33,7 +33,7 @@ def main(videos: int = 100_000, classes: int = 400) -> None:
     groups = np.arange(videos) // _GROUP_SIZE
     labels = groups % classes
     appearance, flow = (features_around_centres(labels, shape, rng) for shape in (_APPEARANCE, (PARTS, WIDTH)))
-    rows = Rows(appearance, flow, np.zeros(videos, bool), labels, groups, np.ones(videos))
+    rows = Rows(appearance, flow, np.zeros(videos, bool), labels, groups, np.zeros(videos, bool), np.ones(videos, bool))
     start = time.perf_counter()
     _, held_out = fit_focus(rows, classes, appearance[:_TWINS], mirrored)
     seconds = time.perf_counter() - start

@@ -1,6 +1,6 @@
 """How a finished run's model serves its users: its threshold, and the time and memory of `predict`.
 
-python benchmarks/prediction.py WORKDIR [threshold] [start] [timeline]
+python benchmarks/prediction.py WORKDIR [threshold] [start]
 """
 
 import os
@@ -59,7 +59,7 @@ def measure(title: str, *arguments: object) -> None:
 
 
 if __name__ == "__main__":
-    workdir, parts = Path(sys.argv[1]), sys.argv[2:] or ["threshold", "start", "timeline"]
+    workdir, parts = Path(sys.argv[1]), sys.argv[2:] or ["threshold", "start"]
     if "threshold" in parts:
         threshold(workdir)
     with tempfile.TemporaryDirectory() as folder:
@@ -67,6 +67,3 @@ if __name__ == "__main__":
             measure("--help", "--help")
             for title, height in (("A first video", 360), ("10 s of 360p", 360), ("10 s of 1080p", 1080)):
                 measure(title, f"--workdir={workdir}", write_footage(Path(folder, "clip.mp4"), 10, height))
-        for minutes in (1, 1, 60) if "timeline" in parts else ():  # the first fills the compilation cache
-            video = write_footage(Path(folder, "long.mp4"), 60 * minutes, 360)
-            measure(f"The timeline of {minutes} min of 360p", f"--workdir={workdir}", "--timeline", "--json", video)

@@ -25,7 +25,7 @@ from soar_jax.data.motion.viewer import MotionViewer
 from soar_jax.experiment.encoded.focus import FocusRun
 from soar_jax.experiment.fitting import reopened
 from soar_jax.experiment.training_videos import TrainingVideos
-from soar_jax.scoring.focus import FocusHead, fit_focus
+from soar_jax.scoring.focus import FocusHead, Rows, fit_focus
 from soar_jax.sources.classes import class_numbers
 from soar_jax.sources.listing import read_source
 from soar_jax.sources.twins.stills import Stilled
@@ -84,11 +84,12 @@ def ablate(workdir: Path) -> dict[str, Pair]:
 
     classes = len(record.classes)
     whole, _ = fit_focus(rows, classes, frozen, mirrored)
-    unpasted = rows._replace(counts=np.floor(rows.counts))
+    unpasted = Rows(*(column[~rows.is_twin] for column in rows))
     short_blocks = rows._replace(flow=rows.flow[:, :2])
     return {
         "appearance alone": measure(dataclasses.replace(whole, flow_weight=0.0)),
         "flow alone": measure(dataclasses.replace(whole, flow_weight=1.0)),
+        "without the context": measure(dataclasses.replace(whole, context_share=0.0)),
         "without pasted twins": measure(fit_focus(unpasted, classes, frozen, mirrored)[0]),
         "without the long blocks of flow": measure(fit_focus(short_blocks, classes, frozen, mirrored)[0]),
         "without mirror images": measure(fit_focus(rows, classes, frozen, None)[0]),

@@ -25,7 +25,8 @@ def around(kinds, seed, spread=0.5, parts=3):
 
 
 def fit(appearance, flow, labels, mirror=None):
-    rows = Rows(appearance, flow, np.zeros(len(labels), bool), labels, np.arange(len(labels)), np.ones(len(labels)))
+    never = np.zeros(len(labels), bool)
+    rows = Rows(appearance, flow, never, labels, np.arange(len(labels)), never, ~never)
     return fit_focus(rows, labels.max() + 1, appearance[:0], mirror)[0]
 
 
@@ -125,15 +126,16 @@ def test_twins_in_other_scenes_keep_the_scene_from_deciding():
     def seen(actions, scenes, seed):
         return around(actions, seed) + 2 * around(scenes + 4, seed + 50)
 
-    def accuracy(count):
+    def accuracy(with_twins):
         labels, scenes = np.tile(known, 2), np.r_[known, (known + 1 + np.arange(60) // 30) % 3]
         appearance, flow = seen(labels, scenes, 1), around(labels, 2, spread=30)
-        rows = Rows(appearance, flow, np.zeros(120, bool), labels, np.arange(120) % 60, np.repeat([1, count], 60))
+        is_twin = np.arange(120) >= 60
+        rows = Rows(appearance, flow, np.zeros(120, bool), labels, np.arange(120) % 60, is_twin, ~is_twin | with_twins)
         head, _ = fit_focus(rows, 3, appearance[:0], None)
         return np.mean(judge(head, seen(known, (known + 1) % 3, 3), around(known, 4, spread=30))[0] == known)
 
     known = np.arange(60) % 3
-    assert accuracy(0) < 0.1 and accuracy(0.1) > 0.9
+    assert accuracy(False) < 0.1 and accuracy(True) > 0.75  # the context is still fooled, and the flow is no help
 
 
 def test_a_head_that_was_fitted_on_two_parts_of_the_flow_ignores_the_third():
@@ -153,5 +155,5 @@ def test_backdrops_are_of_another_class_and_one_more_video_changes_few_twins(cou
     labels = (np.arange(count + 1) % 7).astype(str)
     digests = rng.integers(1, 2**63, count + 1, np.uint64)
     roster = Roster(labels, labels, labels, digests, np.tile([0, np.inf], (count + 1, 1)))
-    assert len(pairs(count)) == min(count, 400) and all(labels[a] != labels[b] for a, b in pairs(count))
+    assert len(pairs(count)) == min(count, 600) and all(labels[a] != labels[b] for a, b in pairs(count))
     assert len(pairs(count + 1) - pairs(count)) <= 6

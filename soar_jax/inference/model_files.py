@@ -11,7 +11,7 @@ from soar_jax.runtime.publishing import Draft, is_published, read_published
 from soar_jax.runtime.storage import AnyPath, check_format, write_json
 
 # Version 1 lacks the record's "encoders", "large_weights" and "examples", and the known scores.
-# In version 2, the head of `focus` has only the first two parts of the flow.
+# In version 2, the head of `focus` has no context, and only the first two parts of the flow.
 MODEL_FORMAT = 3
 WEIGHTS, RECORD, ENCODER = "weights.safetensors", "model.json", "encoder.safetensors"
 _READINGS = 3  # a new model can arrive between the reading of one file and of the other

@@ -79,7 +79,7 @@ def fit_regression(
     mean = rows.mean(0, dtype=np.float64).reshape(2, -1).astype(np.float32)
     most = max(_FEWEST_CENTRES, _CENTRES_PER_CLASS * classes)
     ridge = KernelRidge(lambda some: _points(rows[some], mean, weighting), labels, classes, 1.0, _RIDGE * views, most)
-    weights = ridge.fit(np.ones(len(rows)))
+    weights = ridge.fit()
     return AnchoredHead(mean, weighting, ridge.landmarks, weights, _USUAL_GAINS)
 
 

@@ -1,5 +1,6 @@
 """The head of the method `focus`: a kernel regression on each stream of features, weighted by cross-validation.
 
+Appearance has two: one is taught to ignore the scene, and the other, "context", may use it, as the scene often helps.
 Views in which nothing moves have a stream of their own, which exists only if a class is itself motionless.
 """
 
@@ -14,13 +15,15 @@ from soar_jax.runtime.storage import Arrays
 from soar_jax.runtime.vectors import unit
 from soar_jax.scoring.ridge import OUTLIER, KernelRidge, balanced_weights, kernel
 
+_INPUTS = {"appearance": "appearance", "context": "appearance", "flow": "flow", "still": "appearance"}  # by stream
 Mirror = Callable[[np.ndarray], np.ndarray]  # from flow features to those of the mirror image
 _APPEARANCE_PARTS, _FLOW_PARTS, _STILL_PARTS = (1.0, 0.25, 0.25), (1.0, 0.5, 1.5), (1.0, 0.0, 0.0)
 _SHARPNESS, _RIDGE = 1.5, 0.01
 _FEWEST_LANDMARKS, _LANDMARKS_PER_CLASS, _MOST_LANDMARKS = 2048, 8, 4096
 _FOLDS = 10
 _LEAST_SYMMETRY = 0.8
-_FLOW_PREFERENCE, _ERROR_POWER = 4.0, 3.0
+_FLOW_PREFERENCE, _ERROR_POWER = 8.0, 3.0
+_CONTEXT_SHARE = 0.4
 _GENTLENESS = 5.0  # of the erasure: a still direction with this many times the mean variance is halved
 _TEMPERATURES = np.geomspace(2, 20, 12)
 _HALF_OUTPUT_SIZE = 10  # videos of a class at which its outputs are taken to reach half of their height
@@ -36,12 +39,14 @@ class Rows(NamedTuple):
     is_still: np.ndarray  # bool [N]
     labels: np.ndarray  # [N]: class numbers, or `OUTLIER`
     groups: np.ndarray  # [N]: the same number for videos that share a person or a recording
-    counts: np.ndarray  # [N]: 1 for a video of its own, less for a twin, and 0 for one that is only to be judged
+    is_twin: np.ndarray  # bool [N]: an altered copy of another row, such as one on another background
+    is_fitted: np.ndarray  # bool [N]: the others are only judged
 
 
 class _Targets(NamedTuple):
     labels: np.ndarray  # [N]
-    counts: np.ndarray  # [N]
+    is_twin: np.ndarray  # [N]
+    is_fitted: np.ndarray  # [N]
     folds: np.ndarray  # [N]
     classes: int
 
@@ -74,24 +79,26 @@ class Stream(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class FocusHead:
-    """Has the streams "appearance" and "flow" if any training video moves, and "still" if any class does not."""
+    """Has the streams "appearance", "context" and "flow" if any video moves, and "still" if a class does not."""
 
     streams: dict[str, Stream]
     flow_weight: float
     temperature: float  # from outputs to logits
     motionless: np.ndarray  # bool [C]
+    context_share: float = 0.0  # of what the flow leaves; an older model has no context
 
     @classmethod
     def from_arrays(cls, arrays: Arrays) -> Self:
         """Undoes `to_arrays`."""
         names = sorted({key.partition("/")[0] for key in arrays if "/" in key})
         streams = {name: Stream(*(arrays[f"{name}/{field}"] for field in Stream._fields)) for name in names}
-        flow_weight, temperature = arrays["constants"].tolist()
-        return cls(streams, flow_weight, temperature, arrays["motionless"])
+        flow_weight, temperature, *context_share = arrays["constants"].tolist()
+        return cls(streams, flow_weight, temperature, arrays["motionless"], *context_share)
 
     def to_arrays(self) -> Arrays:
         """Returns its values by name, for storing."""
-        arrays = {"constants": np.array([self.flow_weight, self.temperature]), "motionless": self.motionless}
+        constants = np.array([self.flow_weight, self.temperature, self.context_share])
+        arrays = {"constants": constants, "motionless": self.motionless}
         for name, stream in self.streams.items():
             arrays |= {f"{name}/{field}": values for field, values in stream._asdict().items()}
         return arrays
@@ -103,8 +110,7 @@ class FocusHead:
     def complete(self, features: Arrays) -> Arrays:
         """Computes `logits`, `view_features` and the `support` for any class from features [N, 1, ...]."""
         appearance, is_still = features["appearance"][:, 0], features["is_still"][:, 0]
-        inputs = {"appearance": appearance, "flow": features["flow"][:, 0], "still": appearance}
-        outputs = {name: stream(inputs[name]) for name, stream in self.streams.items()}
+        outputs = {name: stream(features[_INPUTS[name]][:, 0]) for name, stream in self.streams.items()}
         return self.combine(outputs, appearance, is_still)
 
     def combine(self, by_stream: Arrays, appearance: np.ndarray, is_still: np.ndarray) -> Arrays:
@@ -124,14 +130,13 @@ class FocusHead:
 
     def weight_of(self, stream: str) -> float:
         """Returns a stream's share in the answers for the views that it applies to."""
-        return {"appearance": 1 - self.flow_weight, "flow": self.flow_weight, "still": 1.0}[stream]
+        rest = 1 - self.flow_weight
+        context = self.context_share * rest
+        return {"appearance": rest - context, "context": context, "flow": self.flow_weight, "still": 1.0}[stream]
 
     def nearest_rows(self, features: Arrays) -> np.ndarray:
         """Orders the fitted rows that are landmarks by their likeness to one view, whose features are [1, 1, ...]."""
-        inputs = (
-            {"appearance": "appearance", "flow": "flow"} if not features["is_still"].all() else {"still": "appearance"}
-        )
-        inputs = {name: key for name, key in inputs.items() if name in self.streams}
+        inputs = {name: _INPUTS[name] for name in self.streams if (name == "still") == features["is_still"].all()}
         total = np.zeros(max((self.streams[name].landmark_rows.max() + 1 for name in inputs), default=0))
         for name, key in inputs.items():
             stream, best = self.streams[name], np.zeros_like(total)
@@ -150,28 +155,32 @@ def fit_focus(rows: Rows, classes: int, frozen: np.ndarray, mirror: Mirror | Non
 
     `frozen` [K, 3, D] is the appearance of some training videos with their middle frame frozen, and K may be 0.
     """
-    known = (rows.labels != OUTLIER) & (rows.counts == 1)
+    known = (rows.labels != OUTLIER) & ~rows.is_twin
     motionless = motionless_classes(rows.labels[known], rows.is_still[known], classes)
     folds = make_folds(rows.labels, rows.groups)
     streams, held_out = {}, {}
 
-    def fit(name: str, chosen: np.ndarray, labels: np.ndarray, features: np.ndarray, **how: Any) -> None:
-        targets = _Targets(labels, rows.counts, folds, classes)
+    def fit(name: str, chosen: np.ndarray, labels: np.ndarray, is_fitted: np.ndarray, **how: Any) -> None:
+        targets = _Targets(labels, rows.is_twin, is_fitted, folds, classes)
+        features = getattr(rows, _INPUTS[name])
         streams[name], held_out[name] = _fit_stream(features, np.flatnonzero(chosen), targets, **how)
 
     flow_weight, moving = 0.5, ~rows.is_still
     if (judged := known & moving).any():
-        fit("appearance", moving, rows.labels, rows.appearance, parts=_APPEARANCE_PARTS, frozen=frozen)
-        fit("flow", moving, rows.labels, rows.flow, parts=_FLOW_PARTS, mirror=mirror)
+        fit("appearance", moving, rows.labels, rows.is_fitted, parts=_APPEARANCE_PARTS, frozen=frozen)
+        unaltered = moving & ~(rows.is_twin & rows.is_fitted)
+        fit("context", unaltered, rows.labels, rows.is_fitted, parts=_APPEARANCE_PARTS)
+        fit("flow", moving, rows.labels, rows.is_fitted, parts=_FLOW_PARTS, mirror=mirror)
         errors = {name: _error(outputs[judged], rows.labels[judged]) for name, outputs in held_out.items()}
         # Cross-validation cannot see that appearance leans on the scene, so appearance must win by a clear margin.
-        odds = _FLOW_PREFERENCE * (errors["appearance"] / errors["flow"]) ** _ERROR_POWER
+        looks = (1 - _CONTEXT_SHARE) * errors["appearance"] + _CONTEXT_SHARE * errors["context"]
+        odds = _FLOW_PREFERENCE * (looks / errors["flow"]) ** _ERROR_POWER
         flow_weight = odds / (1 + odds)
     if motionless.any():
         labels = np.where(known & motionless[rows.labels], rows.labels, OUTLIER)
-        fit("still", rows.is_still, labels, rows.appearance, parts=_STILL_PARTS)
+        fit("still", rows.is_still, labels, rows.is_fitted, parts=_STILL_PARTS)
 
-    head = FocusHead(streams, flow_weight, 1.0, motionless)
+    head = FocusHead(streams, flow_weight, 1.0, motionless, _CONTEXT_SHARE)
     outputs = head.combine(held_out, rows.appearance, rows.is_still)["logits"][known, 0]
     head = dataclasses.replace(head, temperature=_likeliest_temperature(outputs, rows.labels[known]))
     return head, head.combine(held_out, rows.appearance, rows.is_still)
@@ -193,8 +202,8 @@ def _fit_stream(
     mirror: Mirror | None = None,
 ) -> tuple[Stream, np.ndarray]:
     """Fits a stream to the rows with the `chosen` numbers. Also returns held-out outputs [N, C], 0 for other rows."""
-    labels, counts, folds, classes = targets
-    real = chosen[counts[chosen] == 1]
+    labels, is_twin, is_fitted, folds, classes = targets
+    real = chosen[~is_twin[chosen]]
     centre = features.mean(0, dtype=np.float32, where=np.isin(np.arange(len(labels)), real)[:, None, None])
     erased = _still_directions(features[:0] if frozen is None else frozen)
     stream = Stream(centre, np.array(parts[: len(centre)], np.float32), erased)
@@ -211,11 +220,13 @@ def _fit_stream(
     most = int(np.clip(_LANDMARKS_PER_CLASS * classes, _FEWEST_LANDMARKS, _MOST_LANDMARKS))
     ridge = KernelRidge(points, labels[sources], classes, _SHARPNESS, _RIDGE, most)
     held_out = np.zeros((len(labels), classes), np.float32)
-    coefficients, outputs = ridge.cross_validate(np.r_[counts[chosen], np.zeros(len(reflected))], folds[sources])
+    coefficients, outputs = ridge.cross_validate(
+        np.r_[is_fitted[chosen], np.zeros(len(reflected), bool)], folds[sources]
+    )
     held_out[chosen] = outputs[: len(chosen)]
     if len(reflected):
         is_symmetric = _is_symmetric(labels[real], held_out[real], outputs[len(chosen) :])
-        coefficients, outputs = ridge.cross_validate(np.r_[counts[chosen], is_symmetric], folds[sources])
+        coefficients, outputs = ridge.cross_validate(np.r_[is_fitted[chosen], is_symmetric], folds[sources])
         held_out[chosen] = outputs[: len(chosen)]
     gains = _rare_class_gains(held_out[real], labels[real])
     held_out *= gains

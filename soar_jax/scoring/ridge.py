@@ -40,30 +40,26 @@ class KernelRidge:
         for rows in _chunks(np.arange(len(labels))):
             self._coordinates[rows] = kernel(points(rows), self.landmarks, sharpness) @ self._whitening
 
-    def fit(self, counts: np.ndarray) -> np.ndarray:
-        """Returns the landmarks' coefficients [M, C]. `counts` [N] say how much each row counts, 0 for not at all."""
-        gram, moment = self._normal_equations(np.flatnonzero(counts), self._weights(counts))
+    def fit(self) -> np.ndarray:
+        """Fits all rows, and returns the landmarks' coefficients [M, C]."""
+        gram, moment = self._normal_equations(np.arange(len(self._labels)), balanced_weights(self._labels))
         return self._coefficients(gram + self._ridge * np.eye(len(gram)), moment)
 
-    def cross_validate(self, counts: np.ndarray, folds: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Returns the same, and for each row the outputs [N, C] of a fit without the rows of its fold."""
-        weights = self._weights(counts)
+    def cross_validate(self, used: np.ndarray, folds: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Fits the rows that are `used` [N]. Also returns each row's outputs [N, C] from a fit without its fold."""
+        weights = np.zeros(len(used), np.float32)
+        weights[used] = balanced_weights(self._labels[used])
         members = [np.flatnonzero(folds == fold) for fold in np.unique(folds)]
-        equations = (self._normal_equations(rows[counts[rows] > 0], weights) for rows in members)
+        equations = (self._normal_equations(rows[used[rows]], weights) for rows in members)
         grams, moments = zip(*equations, strict=True)
         gram = sum(grams) + self._ridge * np.eye(len(self.landmarks))
         moment = np.sum(moments, axis=0)
-        held_out = np.empty((len(counts), self._classes), np.float32)
+        held_out = np.empty((len(used), self._classes), np.float32)
         for rows, fold_gram, fold_moment in zip(members, grams, moments, strict=True):
             # A fold's own landmarks would fit its videos better than they fit any new one.
             own = self._whitening[np.isin(self.landmark_rows, rows)]
             held_out[rows] = self._coordinates[rows] @ _solve(gram - fold_gram, moment - fold_moment, own)
         return self._coefficients(gram, moment), held_out
-
-    def _weights(self, counts: np.ndarray) -> np.ndarray:
-        weights = np.array(counts, np.float32)
-        weights[counts > 0] *= balanced_weights(self._labels[counts > 0])
-        return weights
 
     def _coefficients(self, gram: np.ndarray, moment: np.ndarray) -> np.ndarray:
         return self._whitening @ _solve(gram, moment, self._whitening[:0])
@@ -73,7 +69,7 @@ class KernelRidge:
         gram = np.zeros((len(self.landmarks), len(self.landmarks)))
         moment = np.zeros((len(self.landmarks), self._classes))
         for chunk in _chunks(rows):
-            roots = np.sqrt(weights[chunk, None])
+            roots = np.sqrt(weights[chunk, None], dtype=np.float32)
             scaled = roots * self._coordinates[chunk]
             gram += scaled.T @ scaled
             moment += scaled.T @ (roots * (self._labels[chunk, None] == np.arange(self._classes)))

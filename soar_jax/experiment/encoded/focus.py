@@ -34,7 +34,6 @@ from soar_jax.video.media import Video
 from soar_jax.weights.reading import read_weights
 
 _RECIPE = 2  # raise it when the same videos give another head, so that an update keeps the model from before
-_TWIN_COUNTS = {STILLED: 1.0, PASTED: 0.1, SLID: 0.0}  # how much each kind counts in the fit
 
 
 class FocusRun(EncodedRun):
@@ -113,15 +112,15 @@ class FocusRun(EncodedRun):
         roster = known.rosters()["train"]
         groups = np.full(len(roster.ids), -1)
         groups[train.about["rows"]], parted = cross_validation_groups(roster.subset(train.about["rows"]))
-        parts = [_rows(train, self._labels(train), groups[train.about["rows"]], 1.0)]
+        parts = [_rows(train, self._labels(train), groups[train.about["rows"]])]
         twins = self._twins(known)
         for kind, (encoded, sources) in twins.items():
             if kind != FROZEN:  # a twin is held out with the video that it was made from
                 labels = OUTLIER if kind == STILLED else self._labels(encoded)
-                parts.append(_rows(encoded, labels, groups[sources], _TWIN_COUNTS[kind]))
+                parts.append(_rows(encoded, labels, groups[sources], kind))
         for outliers in map(self.read_set, self._outliers):
             first_group = max(part.groups.max() for part in parts) + 1
-            parts.append(_rows(outliers, OUTLIER, first_group + outliers.about["rows"], 1.0))
+            parts.append(_rows(outliers, OUTLIER, first_group + outliers.about["rows"]))
         flow_parts = min(part.flow.shape[1] for part in parts)  # fewer in a set that an older release saved
         parts = [part._replace(flow=part.flow[:, :flow_parts]) for part in parts]
         frozen = twins[FROZEN][0].features["appearance"][:, 0] if FROZEN in twins else parts[0].appearance[:0]
@@ -160,7 +159,7 @@ class FocusRun(EncodedRun):
         self, known: TrainingVideos, train: EncodedSet, rows: Rows, held_out: Arrays
     ) -> tuple[Arrays, Arrays] | None:
         """The held-out answers for some videos, and for the same ones slid. Still ones are left out."""
-        slid = np.flatnonzero(rows.counts == _TWIN_COUNTS[SLID])
+        slid = np.flatnonzero(~rows.is_fitted)
         if not (moves := ~rows.is_still[slid]).any():
             return None
         whole = np.searchsorted(train.about["rows"], self._twins(known)[SLID][1])
@@ -172,9 +171,13 @@ class FocusRun(EncodedRun):
         return fingerprint(fingerprint([tokens.key(self._pass.viewer), flow.key(self._pass.viewer, 1)]), identity)
 
 
-def _rows(videos: EncodedSet, labels: np.ndarray | int, groups: np.ndarray, count: float) -> Rows:
+def _rows(videos: EncodedSet, labels: np.ndarray | int, groups: np.ndarray, twin_kind: str = "") -> Rows:
     appearance, flow, is_still = (videos.features[name][:, 0] for name in Rows._fields[:3])
-    return Rows(appearance, flow, is_still, np.full(len(groups), labels), groups, np.full(len(groups), count))
+    each = functools.partial(np.full, len(groups))
+    # Stilled twins are outliers like any other.
+    return Rows(
+        appearance, flow, is_still, each(labels), groups, each(twin_kind in (PASTED, SLID)), each(twin_kind != SLID)
+    )
 
 
 def _part(about: Arrays, features: Arrays, chosen: np.ndarray) -> EncodedSet:

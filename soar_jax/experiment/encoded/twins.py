@@ -18,7 +18,7 @@ STILLED = "twins/stilled"  # frozen or emptied as a whole: outliers for a motion
 PASTED = "twins/pasted"  # on the background of another class: more examples of their own class
 SLID = "twins/slid"  # up to half off their action: they show how much worse such a window scores
 
-_MOST = {FROZEN: 100, STILLED: 100, PASTED: 400, SLID: 16}
+_MOST = {FROZEN: 100, STILLED: 100, PASTED: 600, SLID: 16}
 _SLIDES = (-0.5, -0.25, 0.25, 0.5)  # of a window
 _SCATTER = np.uint64(0x9E3779B97F4A7C15)  # odd, so that multiplying by it spreads small numbers over 64 bits
 

@@ -29,13 +29,15 @@ class Address:
     options: dict[str, str]
     format: str | None = None
     can_return: bool = True  # whether it is worth opening again once it has ended
+    advice: str = "Make sure that it is connected, and that no other program uses it."  # if it cannot be opened
 
 
 def parse_address(text: str) -> Address:
     """Reads a camera's number or device, a network address, or "-" for standard input."""
     if text == "-":
         options = {"protocol_whitelist": "pipe", "format_whitelist": CONTAINERS, "analyzeduration": _PROBING}
-        return Address("standard input", "pipe:0", options, can_return=False)
+        advice = "Pipe a container that needs no seeking, such as MPEG-TS, Matroska or NUT."
+        return Address("standard input", "pipe:0", options, can_return=False, advice=advice)
     if text.isdecimal() or text.startswith("video=") or (text.startswith("/dev/") and Path(text).is_char_device()):
         return _camera(text)
     scheme, separator, rest = text.partition("://")
@@ -52,9 +54,11 @@ def parse_address(text: str) -> Address:
     }
     if scheme.startswith("rtsp"):
         options["rtsp_transport"] = "tcp"  # UDP loses packets while the machine is busy
+    advice = "Check the address and any password."
     if scheme.endswith("s"):
+        advice += " If the certificate is the server's own, name its file in $SSL_CERT_FILE."
         options |= {"tls_verify": "1", "ca_file": os.environ.get("SSL_CERT_FILE") or certifi.where()}
-    return Address(f"{scheme}://{_host(rest)}", f"{scheme}://{rest}", options)
+    return Address(f"{scheme}://{_host(rest)}", f"{scheme}://{rest}", options, advice=advice)
 
 
 def _host(address: str) -> str:

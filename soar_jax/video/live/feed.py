@@ -76,7 +76,7 @@ class Feed:
                 return self._read()
             except _LostError as error:
                 if self._last is None:
-                    raise SoarError(f"Cannot read {self.name}: {error}.") from None
+                    raise SoarError(f"Cannot read {self.name}: {error}. {self._address.advice}") from None
                 if self._last is not before:
                     LOG.warning("Lost %s at %.1f s: %s. Trying again.", self.name, self._last.end, error)
                     self._backlog.put(None)
