@@ -22,7 +22,7 @@ _SHARPNESS, _RIDGE = 1.5, 0.01
 _FEWEST_LANDMARKS, _LANDMARKS_PER_CLASS, _MOST_LANDMARKS = 2048, 8, 4096
 _FOLDS = 10
 _LEAST_SYMMETRY = 0.8
-_FLOW_PREFERENCE, _ERROR_POWER = 8.0, 3.0
+_FLOW_PREFERENCE, _ERROR_POWER, _LEAST_FLOW_WEIGHT = 4.0, 3.0, 0.3
 _CONTEXT_SHARE = 0.4
 _GENTLENESS = 5.0  # of the erasure: a still direction with this many times the mean variance is halved
 _TEMPERATURES = np.geomspace(2, 20, 12)
@@ -175,7 +175,7 @@ def fit_focus(rows: Rows, classes: int, frozen: np.ndarray, mirror: Mirror | Non
         # Cross-validation cannot see that appearance leans on the scene, so appearance must win by a clear margin.
         looks = (1 - _CONTEXT_SHARE) * errors["appearance"] + _CONTEXT_SHARE * errors["context"]
         odds = _FLOW_PREFERENCE * (looks / errors["flow"]) ** _ERROR_POWER
-        flow_weight = odds / (1 + odds)
+        flow_weight = max(odds / (1 + odds), _LEAST_FLOW_WEIGHT)
     if motionless.any():
         labels = np.where(known & motionless[rows.labels], rows.labels, OUTLIER)
         fit("still", rows.is_still, labels, rows.is_fitted, parts=_STILL_PARTS)

@@ -11,7 +11,7 @@ from soar_jax.data.motion.flow import mirrored
 from soar_jax.data.motion.viewer import MotionViewer
 from soar_jax.experiment.encoded.base import EncodedRun, EncodedSet, HeadFit
 from soar_jax.experiment.encoded.pictures import TokenPictures
-from soar_jax.experiment.encoded.twins import FROZEN, PASTED, SLID, STILLED, TwinPlan, plan_twins
+from soar_jax.experiment.encoded.twins import FROZEN, PASTED, SLID, STILLED, TwinPlan, pasting_keeps_actions, plan_twins
 from soar_jax.experiment.set_pass import SetPass
 from soar_jax.experiment.training_videos import TrainingVideos, TrainingVideosError
 from soar_jax.experiment.workdir import Run, Workdir
@@ -114,6 +114,11 @@ class FocusRun(EncodedRun):
         groups[train.about["rows"]], parted = cross_validation_groups(roster.subset(train.about["rows"]))
         parts = [_rows(train, self._labels(train), groups[train.about["rows"]])]
         twins = self._twins(known)
+        if PASTED in twins:
+            pasted, sources = twins[PASTED]
+            flows = train.features["flow"][np.searchsorted(train.about["rows"], sources), 0]
+            if not pasting_keeps_actions(flows, pasted.features["flow"][:, 0]):
+                del twins[PASTED]
         for kind, (encoded, sources) in twins.items():
             if kind != FROZEN:  # a twin is held out with the video that it was made from
                 labels = OUTLIER if kind == STILLED else self._labels(encoded)

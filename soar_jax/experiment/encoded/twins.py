@@ -8,6 +8,7 @@ import numpy as np
 from soar_jax.data.motion.viewer import SECONDS
 from soar_jax.data.overlap import Roster
 from soar_jax.data.video_sets import VideoSet
+from soar_jax.runtime.vectors import unit
 from soar_jax.sources.twins.pasting import Pasted
 from soar_jax.sources.twins.sliding import Slid
 from soar_jax.sources.twins.stills import Stilled
@@ -19,6 +20,7 @@ PASTED = "twins/pasted"  # on the background of another class: more examples of 
 SLID = "twins/slid"  # up to half off their action: they show how much worse such a window scores
 
 _MOST = {FROZEN: 100, STILLED: 100, PASTED: 600, SLID: 16}
+_LEAST_LIKENESS = 0.35  # a cosine
 _SLIDES = (-0.5, -0.25, 0.25, 0.5)  # of a window
 _SCATTER = np.uint64(0x9E3779B97F4A7C15)  # odd, so that multiplying by it spreads small numbers over 64 bits
 
@@ -61,6 +63,16 @@ def plan_twins(train: Roster, readable: np.ndarray, moving: np.ndarray, has_stil
         return int(following[np.argmax(labels[following] != labels[row])])
 
     return TwinPlan(rows, [next_of_another_class(row) for row in rows.get(PASTED, [])])
+
+
+def pasting_keeps_actions(flows: np.ndarray, pasted_flows: np.ndarray) -> bool:
+    """Tells whether most pasted twins still move as their videos do, by their flow features [N, parts, W].
+
+    In the dark an actor hardly differs from the background, so pasting loses them, and the twins would teach noise.
+    """
+    centre = flows.mean(0, dtype=np.float32)
+    likeness = (unit(flows - centre) * unit(pasted_flows - centre)).sum(-1).mean(-1)
+    return bool(np.median(likeness) > _LEAST_LIKENESS)
 
 
 def _keys(videos: Roster) -> np.ndarray:
