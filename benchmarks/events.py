@@ -64,7 +64,7 @@ def recordings(workdir: str, table: str, _scratch: Path) -> None:
     print(f"The first guess is the final answer in {np.mean(first_guesses):.0%} of the events.")
 
 
-def streams(workdir: str, clips: str, scratch: Path, cameras: int = 4, takes: int = 8) -> None:
+def streams(workdir: str, clips: str, scratch: Path, cameras: int = 4, takes: int = 4) -> None:
     """Sends videos over loopback at their own pace, and sees how late `soar watch` tells of their events."""
     video = _film(scratch / "camera.mp4", _takes(clips, takes, _HD, _HD_RATE, rest_share=3), _HD_RATE)
     began: dict[int, float] = {}
@@ -78,8 +78,8 @@ def streams(workdir: str, clips: str, scratch: Path, cameras: int = 4, takes: in
             began[number] = time.monotonic()
             with av.open(str(video)) as source, av.open(self.wfile, "w", "mpegts", buffer_size=1316) as out:
                 stream = out.add_stream_from_template(source.streams.video[0])
-                for packet in (packet for packet in source.demux(video=0) if packet.pts is not None):
-                    time.sleep(max(began[number] + float(packet.pts * packet.time_base) - time.monotonic(), 0))
+                for packet, pts in _packets(source):
+                    time.sleep(max(began[number] + float(pts * packet.time_base) - time.monotonic(), 0))
                     packet.stream = stream
                     out.mux(packet)
             time.sleep(600)
@@ -134,8 +134,8 @@ def memory(workdir: str, clips: str, scratch: Path, hours: int = 10) -> None:
                 with av.open(str(quiet if number % 60 else busy)) as source:
                     if not number:
                         stream = out.add_stream_from_template(source.streams.video[0])
-                    for packet in (packet for packet in source.demux(video=0) if packet.pts is not None):
-                        packet.pts = packet.dts = packet.pts + round(30 * number / packet.time_base)
+                    for packet, pts in _packets(source):
+                        packet.pts = packet.dts = pts + round(30 * number / packet.time_base)
                         packet.stream = stream
                         out.mux(packet)
                 if number % 120 == 119:
@@ -201,6 +201,10 @@ def _film(path: Path, frames: Iterator[np.ndarray], rate: int) -> Path:
     grainy = (cv2.add(frame, next(grains), dtype=cv2.CV_8U) for frame in itertools.chain([first], frames))
     write_timed_mp4(path, ((number / rate, frame) for number, frame in enumerate(grainy)), rate, _CAMERA_X264)
     return path
+
+
+def _packets(source: av.container.InputContainer) -> Iterator[tuple[av.Packet, int]]:
+    return ((packet, packet.pts) for packet in source.demux(video=0) if packet.pts is not None)
 
 
 def _seconds(video: Path) -> float:

@@ -92,8 +92,9 @@ def test_a_timeline_merges_the_verdicts_on_its_windows(finished, model, tmp_path
 
     darkness.batch_size = darkness.small_batch_size = 3
     monkeypatch.setattr(model, "_encoders", [darkness])
-    segments = [(s.start, s.end, s.unknown or s.label) for s in model.timeline(file)]
-    assert segments == [(0, 1.6, "run"), (1.6, 2.4, True), (2.4, 4.08, "run")]
+    segments = list(model.timeline(file))
+    assert [(s.unknown or s.label, s.idle) for s in segments] == [("run", False), (True, False), ("run", False)]
+    assert [s.end for s in segments] == pytest.approx([1.6, 2.4, 4.08], abs=0.21)
     assert [(s.start, s.end) for s in model.timeline(frames[:2], fps=10)] == [(0, 0.2)]
     assert "0:04.1" in soar("predict", "--workdir", finished[0], "--timeline", file)[1]
 

@@ -58,7 +58,7 @@ def report(tmp_path_factory):
     config = default_config()
     config.data.train = "/home/private/clips"
     write_report(
-        folder.report, RunSummary("run", classes, flatten(config), []), metrics, analysis, sets, BlackPictures()
+        folder.report, RunSummary("run", classes, flatten(config), [], []), metrics, analysis, sets, BlackPictures()
     )
     return folder.report, metrics
 

@@ -13,9 +13,10 @@ from scipy import ndimage
 from soar_jax.runtime.errors import SoarError, UnreadableVideoError
 from soar_jax.runtime.storage import short_digest
 from soar_jax.sources.classes import class_key, plain_spelling
+from soar_jax.sources.twins.base import Twin
 from soar_jax.sources.twins.stills import LARGEST_SIDE, median_picture
 from soar_jax.video.footage import Footage
-from soar_jax.video.media import Media, Video
+from soar_jax.video.media import Video
 from soar_jax.video.pictures import Geometry
 
 _LEAST_CHANGE = 20.0  # of 255, in any channel
@@ -23,22 +24,13 @@ _BLUR = 1 / 64  # of the short side: it drops specks, closes holes and softens t
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
-class Pasted(Media):
-    """The moving parts of `action` on the background of `backdrop`."""
+class Pasted(Twin):
+    """The moving parts of the original on the background of `backdrop`."""
 
-    action: Media
     backdrop: Video
 
-    @property
-    def name(self) -> str:
-        return self.action.name
-
-    @property
-    def stretch(self) -> tuple[float, float]:
-        return self.action.stretch
-
     def open(self) -> Footage:
-        action = self.action.open()
+        action = self.original.open()
         scene = self.backdrop.media.open()
         size = action.geometry.shrunk(LARGEST_SIDE)
 
@@ -54,10 +46,10 @@ class Pasted(Media):
 
     def digest(self) -> int:
         scene = self.backdrop.media
-        return short_digest(repr((self.action.digest(), scene.digest(), *scene.stretch)).encode())
+        return short_digest(repr((self.original.digest(), scene.digest(), *scene.stretch)).encode())
 
     def examine(self, every_frame: bool) -> int:
-        self.action.examine(every_frame)
+        self.original.examine(every_frame)
         try:
             self.backdrop.media.examine(every_frame)
         except UnreadableVideoError as error:

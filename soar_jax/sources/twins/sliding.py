@@ -7,28 +7,19 @@ import av
 import numpy as np
 
 from soar_jax.runtime.storage import short_digest
+from soar_jax.sources.twins.base import Twin
 from soar_jax.video.footage import Footage
-from soar_jax.video.media import Media
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
-class Slid(Media):
-    """Shows `whole` early or late. Where that leaves no frames, the first or the last one stands still."""
+class Slid(Twin):
+    """Shows the original early or late. Where that leaves no frames, the first or the last one stands still."""
 
-    whole: Media
     share: float  # of a window, from -1 to 1
     window_seconds: float
 
-    @property
-    def name(self) -> str:
-        return self.whole.name
-
-    @property
-    def stretch(self) -> tuple[float, float]:
-        return self.whole.stretch
-
     def open(self) -> Footage:
-        footage = self.whole.open()
+        footage = self.original.open()
         shift = round(self.share * min(footage.frames, self.window_seconds * footage.rate))
 
         def decode(numbers: list[int]) -> Iterator[av.VideoFrame]:
@@ -37,4 +28,4 @@ class Slid(Media):
         return dataclasses.replace(footage, decode=decode)
 
     def digest(self) -> int:
-        return short_digest(repr(("slid", self.whole.digest(), self.share, self.window_seconds)).encode())
+        return short_digest(repr(("slid", self.original.digest(), self.share, self.window_seconds)).encode())

@@ -7,8 +7,8 @@ import av
 import numpy as np
 
 from soar_jax.runtime.storage import short_digest
+from soar_jax.sources.twins.base import Twin
 from soar_jax.video.footage import Footage
-from soar_jax.video.media import Media
 from soar_jax.video.pictures import Geometry, Size
 
 LARGEST_SIDE = 256  # the short one
@@ -16,22 +16,13 @@ _MEDIAN_FRAMES = 15
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
-class Stilled(Media):
-    """The middle frame of `moving` for as long as that lasts or, if `emptied`, the median of its frames."""
+class Stilled(Twin):
+    """The middle frame of the original for as long as that lasts or, if `emptied`, the median of its frames."""
 
-    moving: Media
     emptied: bool
 
-    @property
-    def name(self) -> str:
-        return self.moving.name
-
-    @property
-    def stretch(self) -> tuple[float, float]:
-        return self.moving.stretch
-
     def open(self) -> Footage:
-        footage = self.moving.open()
+        footage = self.original.open()
         size = footage.geometry.shrunk(LARGEST_SIDE)
         picture = median_picture(footage, size, _MEDIAN_FRAMES if self.emptied else 1).round().astype(np.uint8)
 
@@ -41,7 +32,7 @@ class Stilled(Media):
         return Footage(footage.clock, Geometry(size), decode)
 
     def digest(self) -> int:
-        return short_digest(repr(("stilled", self.moving.digest(), self.emptied)).encode())
+        return short_digest(repr(("stilled", self.original.digest(), self.emptied)).encode())
 
 
 def median_picture(footage: Footage, size: Size, count: int = _MEDIAN_FRAMES) -> np.ndarray:

@@ -1,0 +1,20 @@
+"""What all twins have in common."""
+
+import dataclasses
+
+from soar_jax.video.media import Media
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class Twin(Media):
+    """An altered form of a video, which goes by its name and shows its stretch."""
+
+    original: Media
+
+    @property
+    def name(self) -> str:
+        return self.original.name
+
+    @property
+    def stretch(self) -> tuple[float, float]:
+        return self.original.stretch
