@@ -1,15 +1,16 @@
 """The method `focus` on your own videos. docs/results.md has its figures.
 
-python launch/train.py --config=configs/custom.py[:small] --config.data.train=SOURCE
+python launch/train.py --config=configs/custom.py[:small|:scratch|:vjepa2] --config.data.train=SOURCE
     [--config.data.test=SOURCE] [--config.data.unknown=SOURCE]
 
-`focus` trains no network, and is the same in both variants. The other settings are for --config.method=anchored and
-the papers' methods, which start from ImageNet weights: an I3D-R50 for an accelerator, or in `small` a ResNet-18.
+`focus` trains no network, and is the same in all variants. The other settings are for --config.method=anchored and
+the papers' methods. Those train an I3D-R50 from ImageNet weights, for an accelerator; in `small` a ResNet-18; in
+`scratch` a tiny network from random weights; and in `vjepa2` the last block of a transformer that has seen video.
 """
 
 from ml_collections import ConfigDict
 
-from soar_jax.config import default_config
+from soar_jax.config import default_config, for_small_sets
 from soar_jax.runtime.errors import SoarError
 
 
@@ -23,8 +24,6 @@ def get_config(variant: str = "") -> ConfigDict:
     config.calibration.holdout = 0.2
     config.model.weights = "hf:timm/resnet50.tv_in1k"
     config.scenes.update(source="clusters", weights="hf:timm/resnet18.tv_in1k")
-    # In a small set the scenes largely follow the classes, and at full strength the scene head costs accuracy.
-    config.adascls.reversal = 0.1
     config.train.update(epochs=30, batch_size=16, optimizer="adamw", learning_rate=0.0003)
     config.train.update(schedule="cosine", warmup_epochs=0.5, balanced=True)
     config.test.update(clips=3, crops=1)
@@ -33,6 +32,18 @@ def get_config(variant: str = "") -> ConfigDict:
         config.model.update(backbone="resnet18", weights="hf:timm/resnet18.tv_in1k", frozen_stages=3)
         config.train.update(epochs=5)
         config.test.update(clips=2)
+    elif variant == "scratch":
+        # A network from scratch has seen only one size, so it is tested at that.
+        config.clip.update(frames=4, seconds=1.28, short_side=64, size=64)
+        config.model.update(backbone="tiny", weights="")
+        config.train.update(epochs=12, learning_rate=0.003)
+        config.test.update(clips=1)
+    elif variant == "vjepa2":
+        config.clip.update(frames=8, seconds=1.28, short_side=112, size=112)
+        config.model.update(backbone="vjepa2", weights=config.focus.weights, frozen_stages=3)
+        config.train.update(epochs=5)
+        config.test.update(clips=1)
     elif variant:
-        raise SoarError(f"The config custom has no variant {variant!r}. Its only one is small.")
+        raise SoarError(f"The config custom has no variant {variant!r}. Choose small, scratch or vjepa2.")
+    for_small_sets(config)
     return config

@@ -130,9 +130,20 @@ def _parser() -> argparse.ArgumentParser:
     )
     serve.add_argument("--host", default="127.0.0.1", help="where to listen (default: 127.0.0.1)")
     serve.add_argument("--port", type=int, default=8000, help="0 takes a free one (default: 8000)")
-    serve.add_argument("--max-megabytes", type=float, default=500, metavar="N", help="of an upload (default: 500)")
-    serve.add_argument("--max-seconds", type=float, default=3600, metavar="N", help="of a video (default: 3600)")
-    serve.add_argument("--max-requests", type=int, default=64, metavar="N", help="that may wait (default: 64)")
+    megabytes, seconds, requests = commands.USUAL_LIMITS
+    usually = "(default: %(default)s)"
+    serve.add_argument("--max-megabytes", type=float, default=megabytes, metavar="N", help=f"of an upload {usually}")
+    serve.add_argument("--max-seconds", type=float, default=seconds, metavar="N", help=f"of a video {usually}")
+    serve.add_argument("--max-requests", type=int, default=requests, metavar="N", help=f"that may wait {usually}")
+
+    review = command(
+        "review",
+        "Look through unknown videos on a local page, name them, and update the model.",
+        "Decisions go to decisions.csv in the work directory, and `train` uses them too. No video is ever changed.",
+    )
+    review.add_argument("videos", nargs="*", metavar="VIDEO_OR_FOLDER", help="without any, only labels are checked")
+    review.add_argument("--port", type=int, default=0, help="(default: a free one)")
+    review.add_argument("--no-browser", dest="browser", action="store_false", help="only print the page's address")
     for subparser in (predict, watch, serve):
         subparser.add_argument("--workdir", required=True, help="the folder that training or export wrote")
     evaluate = command(
@@ -150,7 +161,9 @@ def _parser() -> argparse.ArgumentParser:
     export = command(
         "export", "Write a small model folder to hand on.", "`predict --workdir` and soar_jax.load accept that folder."
     )
-    for subparser in (evaluate, calibrate, export):
+    for subparser in (evaluate, calibrate):
+        subparser.add_argument("--workdir", required=True, help="the folder that training or export wrote")
+    for subparser in (export, review):
         subparser.add_argument("--workdir", required=True, help=_RUN_HELP)
     export.add_argument("--out", required=True, help="a new folder")
 
@@ -198,7 +211,7 @@ def _parser() -> argparse.ArgumentParser:
 
     sweep = command("sweep", "Train, or resume, every row of a study, and compare them.", _SETTINGS_HELP)
     sweep.add_argument(
-        "study", help="table1, table2, table3, table5, table6, atypical, exposure, diversity, or your own"
+        "study", help="table1, table2, table3, table5, table6, soar, atypical, exposure, diversity, or your own"
     )
     sweep.add_argument("--config", required=True, help="the config that each row changes")
     sweep.add_argument("--seeds", type=int, default=3, help="runs for each row (default: 3)")

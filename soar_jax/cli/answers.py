@@ -13,7 +13,7 @@ from typing import Any
 from tabulate import tabulate
 from tqdm import tqdm
 
-from soar_jax.inference.answers import Prediction, Segment, describe_answer
+from soar_jax.inference.answers import LONG_SECONDS, Prediction, Segment, describe_answer
 from soar_jax.inference.model import Model
 from soar_jax.runtime.errors import SoarError, some_of
 from soar_jax.runtime.storage import spreadsheet_text
@@ -23,7 +23,6 @@ from soar_jax.video.files import File
 from soar_jax.video.media import WHOLE, Video
 
 Row = dict[str, Any]
-_LONG_SECONDS = 20
 _HEADINGS = {"label": "answer", "stranger": "known videos that look stranger"}
 
 
@@ -88,12 +87,12 @@ def _predictions(
                 f"Saved {out}" + (f". It is most like {', '.join(explanation.nearest)}" if explanation.nearest else "")
             )
             row |= {"explanation": str(out), "nearest": explanation.nearest}
-        if isinstance(video.media, File) and _seconds(video) > _LONG_SECONDS:
+        if isinstance(video.media, File) and _seconds(video) > LONG_SECONDS:
             long_videos.append(video.location)
         yield row
     if long_videos:
         warn(
-            f"One answer stands for over {_LONG_SECONDS} s of {some_of(long_videos, limit=3)}. "
+            f"One answer stands for over {LONG_SECONDS} s of {some_of(long_videos, limit=3)}. "
             "To learn what happens when, add --timeline."
         )
 

@@ -2,6 +2,8 @@
 
 import os
 import sys
+import threading
+import webbrowser
 from argparse import Namespace
 from collections.abc import Collection
 from pathlib import Path
@@ -13,6 +15,7 @@ from soar_jax.runtime.errors import SoarError
 from soar_jax.runtime.terminal import say
 
 Overrides = dict[str, str]
+USUAL_LIMITS = 500, 3600, 64  # of the service: an upload's megabytes and seconds, and the requests that may wait
 
 
 def train(options: Namespace, overrides: Overrides) -> None:
@@ -98,6 +101,28 @@ def serve(options: Namespace, overrides: Overrides) -> None:
     with server.reserved_port(options.host, options.port) as listener:
         app = make_app(Answerer(options.workdir), limits, token)
         say(f"Ready at {server.address_of(listener)}")
+        server.run(app, listener)
+
+
+def review(options: Namespace, overrides: Overrides) -> None:
+    """Serves the review page until it is stopped."""
+    _refuse_settings(overrides, "review, which uses the settings of the run")
+    _start_process(options)
+    from soar_jax.experiment.review.session import Review
+    from soar_jax.web import server
+    from soar_jax.web.answering import Answerer
+    from soar_jax.web.app import make_app
+    from soar_jax.web.review import add_review
+    from soar_jax.web.uploads import Limits
+
+    session = Review(options.workdir, options.videos)
+    with server.reserved_port("127.0.0.1", options.port) as listener:
+        answerer = Answerer(options.workdir)
+        add_review(app := make_app(answerer, Limits(*USUAL_LIMITS), token=""), session)
+        session.start(lambda: answerer.model)
+        say(f"Review at {(address := server.address_of(listener))}")
+        if options.browser:
+            threading.Thread(target=webbrowser.open, args=[address], daemon=True).start()
         server.run(app, listener)
 
 

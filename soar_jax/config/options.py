@@ -6,8 +6,8 @@ from typing import Any, Self, TypeVar
 from soar_jax.config.settings import Settings, epochs, is_finetuning, microbatch_size
 
 Options = TypeVar("Options")
-# Fine-tuning follows the atypical-video paper, whatever trained the baseline.
-_FINETUNING = {"optimizer": "sgd", "schedule": "cosine", "warmup_epochs": 0.0, "weight_decay": 5e-4}
+# Fine-tuning has the schedule and the decay of the atypical-video paper, whatever trained the baseline.
+_FINETUNING = {"schedule": "cosine", "warmup_epochs": 0.0, "weight_decay": 5e-4}
 
 
 def _read(kind: type[Options], settings: Settings, section: str, **given: Any) -> Options:
@@ -100,6 +100,7 @@ class SceneOptions:
     guide_weight: float
     reversal: float
     divide_by_scenes: bool
+    standardise: bool
 
 
 @dataclasses.dataclass(frozen=True)
@@ -134,12 +135,15 @@ class OptimizerOptions:
     warmup_epochs: float
     weight_decay: float
     clip_norm: float
+    scene_head_rate: float  # as a share of the learning rate
 
     @classmethod
     def of(cls, settings: Settings) -> Self:
         """Reads them from the settings, for a training or a fine-tuning."""
-        finetuning = _FINETUNING | {"learning_rate": settings["finetune.learning_rate"]}
-        return _read(cls, settings, "train", epochs=epochs(settings), **(finetuning if is_finetuning(settings) else {}))
+        given = {"epochs": epochs(settings), "scene_head_rate": settings["adascls.rate"]}
+        if is_finetuning(settings):
+            given |= _FINETUNING | {name: settings[f"finetune.{name}"] for name in ("optimizer", "learning_rate")}
+        return _read(cls, settings, "train", **given)
 
 
 @dataclasses.dataclass(frozen=True)

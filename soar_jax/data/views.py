@@ -27,6 +27,9 @@ def training_view(video: Footage, clip: ClipOptions, rng: np.random.Generator) -
     last_start = video.frames - span(video, clip) - (clip.sampler == "dense")
     start = int(rng.integers(max(last_start, 0), endpoint=True))
     picture, box = (_corner_crop if clip.crop == "corners" else _resized_crop)(_picture(video, clip), clip, rng)
+    if not video.has_own_size:
+        side = min(clip.size, clip.short_side)
+        picture, box = (side + side % 2, side + side % 2), (0, 0, side)
     flip = clip.flip and bool(rng.random() < 0.5)
     jitter = Jitter(*rng.uniform(-clip.jitter, clip.jitter, 4).tolist()) if clip.jitter else None
     return View(_frames(start, video, clip), picture, box, clip.short_side, flip, jitter)

@@ -21,7 +21,12 @@ from soar_jax.training.methods import METHODS, Method
 from soar_jax.training.networks import Architecture
 from soar_jax.training.optimizer import OPTIMIZERS
 
-_CHOICES: dict[str, Any] = {"model.backbone": BACKBONES, "model.evidence": EVIDENCE, "train.optimizer": OPTIMIZERS}
+_CHOICES: dict[str, Any] = {
+    "model.backbone": BACKBONES,
+    "model.evidence": EVIDENCE,
+    "train.optimizer": OPTIMIZERS,
+    "finetune.optimizer": OPTIMIZERS,
+}
 
 
 def method_of(config: ConfigDict) -> Method:
@@ -132,6 +137,9 @@ def _training_conflicts(config: ConfigDict) -> dict[str, object]:
             config.data.outliers and train.microbatch_size % 2
         ),
         f"config.clip.frames must be {frames_rule} for {config.model.backbone}.": frames_rule,
+        "config.adascls.standardise needs two or more known clips in a microbatch.": (
+            config.adascls.standardise and uses_scenes(config) and microbatch_size(config) < 2
+        ),
         "Fine-tuning config.finetune.baseline needs config.data.outliers and config.finetune.epochs.": (
             config.finetune.baseline and not is_finetuning(config)
         ),

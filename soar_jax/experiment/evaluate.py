@@ -102,7 +102,7 @@ def evaluate_sets(
                 shown["test"] = known.parts()["train"]
         comparisons = []
         if recordings:
-            model = Model(from_files(trained.model_files(fitted.judge), folder.path))
+            model = Model(from_files(trained.model_files(fitted.judge), folder.path), folder.path)
             comparisons = compare_timelines(model, recordings)
             fitted.notes.extend(overlap_notes(recordings, known.rosters()["train"]))
         return _measure(trained, fitted, shown, overlaps, comparisons)

@@ -59,7 +59,7 @@ def reopened(workdir: str | Path, overrides: dict[str, str]) -> Iterator[tuple[R
 
 def read_sets(run: Run, folder: Workdir, roles: Collection[str]) -> dict[str, VideoSet]:
     """Lists and verifies the sources that the run's settings give for some roles."""
-    listed = list_videos(run.config, roles)
+    listed = list_videos(run.config, roles, run.decisions)
     check_classes(listed, run.classes)
     return verify_sets(listed, run.config, folder.examined())
 

@@ -20,8 +20,11 @@ from soar_jax.experiment.workdir import CALIBRATION_KEYS, Run, Workdir
 from soar_jax.models.backbones import BACKBONES
 from soar_jax.models.variables import Variables
 from soar_jax.runtime import hosts
+from soar_jax.runtime.errors import SoarError
+from soar_jax.runtime.storage import is_remote
 from soar_jax.runtime.terminal import warn
 from soar_jax.sources.classes import class_names
+from soar_jax.sources.decisions import read_decisions
 from soar_jax.sources.listing import check_classes
 from soar_jax.training import checkpoints
 from soar_jax.weights.reading import Weights, read_weights
@@ -62,7 +65,11 @@ def read_inputs(config: ConfigDict, folder: Workdir) -> Inputs:
         folder.check_settings(config)
         config = copy.deepcopy(config)
         folder.keep_calibration(config)
-    listed = list_videos(config)
+    is_reviewable = not (method_of(config).trains_network or is_remote(folder.path))
+    decisions = read_decisions(folder.decisions) if is_reviewable else []
+    listed = list_videos(config, decisions=decisions)
+    if not listed["train"].videos:
+        raise SoarError(f"{folder.decisions} leaves no training videos. Remove some of its rows.")
     classes = class_names(listed["train"].videos)
     check_classes(listed, classes)
     read_recordings(config.data.recordings)
@@ -87,7 +94,7 @@ def read_inputs(config: ConfigDict, folder: Workdir) -> Inputs:
 
     if not method_of(config).trains_network:  # all videos train, and the same command takes up a changed set
         fingerprints = {name: videos.fingerprint for name, videos in sources.items()}
-        run = Run(config, classes, digests, {}, fingerprints, requested, passed_over)
+        run = Run(config, classes, digests, {}, fingerprints, requested, passed_over, decisions)
         return Inputs(run, sources, {"train": sources["train"]}, tested, weights, network)
     earlier = folder.read() if started else baseline.read() if baseline else None
     held_out = earlier.held_out if earlier else choose_held_out(sources["train"], _shares(config))

@@ -5,11 +5,11 @@ import contextlib
 from typing import NamedTuple
 
 import numpy as np
-from tqdm import tqdm
 
 from soar_jax.data.overlap import Roster
 from soar_jax.inference.model import Model
 from soar_jax.runtime.errors import SoarError, some_of
+from soar_jax.runtime.terminal import progress
 from soar_jax.scoring.events import Comparison, Span
 from soar_jax.sources.classes import class_numbers, plain_spelling
 from soar_jax.sources.listing import read_source
@@ -48,7 +48,7 @@ def read_recordings(source: str) -> list[Recording]:
 def compare_timelines(model: Model, recordings: list[Recording]) -> list[Comparison]:
     """Finds the events of each recording. A true event of a class that the model lacks is an unknown action."""
     comparisons = []
-    for recording in tqdm(recordings, "Finding events", unit="recording", disable=None):
+    for recording in progress(recordings, desc="Finding events", unit="recording"):
         segments = [segment for segment in model.timeline(recording.file.path) if not segment.idle]
         found = [Span(each.start, each.end, None if each.unknown else each.label) for each in segments]
         true = []

@@ -7,7 +7,6 @@ import math
 from collections.abc import Callable, Sequence
 
 import numpy as np
-from tqdm import tqdm
 
 from soar_jax.data.video_sets import VideoSet
 from soar_jax.data.viewing import Viewer
@@ -16,6 +15,7 @@ from soar_jax.inference.feature_cache import KeyedEncoder, encode_videos
 from soar_jax.runtime import hosts
 from soar_jax.runtime.errors import SoarError, UnreadableVideoError
 from soar_jax.runtime.storage import AnyPath, Arrays, fingerprint, is_saved, load_arrays, remove_tree, save_arrays
+from soar_jax.runtime.terminal import progress
 
 _PIECES, _LARGEST_PIECE = 64, 256  # they do not depend on the hosts, so any number can carry on
 
@@ -58,12 +58,12 @@ class SetPass:
         rows = [row for piece in pieces.values() for row in piece]
         with (
             contextlib.closing(encode_videos(self.encoders, self.viewer, videos, rows, self.workers)) as results,
-            tqdm(desc=title, total=len(rows), unit="video", disable=None if hosts.is_leader() else True) as progress,
+            progress(shown=hosts.is_leader(), desc=title, total=len(rows), unit="video") as bar,
         ):
             for path, piece in pieces.items():
                 read = {}
                 for row, result in zip(piece, itertools.islice(results, len(piece)), strict=True):
-                    progress.update()
+                    bar.update()
                     if isinstance(result, UnreadableVideoError):
                         videos.faults.add(row, result.reason)
                     else:

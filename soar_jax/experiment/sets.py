@@ -1,7 +1,7 @@
 """Gathers the videos that a config names, and refuses sets that would spoil an experiment."""
 
 import dataclasses
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 
 from ml_collections import ConfigDict
 
@@ -10,6 +10,7 @@ from soar_jax.data.overlap import Overlap, Roster, find_overlaps
 from soar_jax.data.video_sets import VideoSet, verify
 from soar_jax.runtime.errors import SoarError, some_of
 from soar_jax.runtime.terminal import warn
+from soar_jax.sources.decisions import Decision, apply_decisions
 from soar_jax.sources.listing import Listing, Role, absolute, list_source, named_sources
 
 ROLES: tuple[Role, ...] = ("train", "test", "shifted", "unknown", "calibration", "outliers")
@@ -38,7 +39,9 @@ def sources_of(config: ConfigDict, role: str) -> dict[str, str]:
     return {f"{role}/{name}" if name else role: source for name, source in named.items()}
 
 
-def list_videos(config: ConfigDict, roles: Collection[str] = ROLES) -> dict[str, Listing]:
+def list_videos(
+    config: ConfigDict, roles: Collection[str] = ROLES, decisions: Sequence[Decision] = ()
+) -> dict[str, Listing]:
     """Lists the sources of some roles, by the name of their set. One error tells of all faulty sources."""
     listed = {}
     faults = []
@@ -50,7 +53,9 @@ def list_videos(config: ConfigDict, roles: Collection[str] = ROLES) -> dict[str,
                 faults.append(f"config.data.{role}: {error}")
     if faults:
         raise SoarError("\n\n".join(faults))
-    return listed
+    grouped = with_groups([each.video() for each in decisions], config.data.group_pattern)
+    decisions = [each._replace(group=video.group or "") for each, video in zip(decisions, grouped, strict=True)]
+    return apply_decisions(listed, decisions)
 
 
 def list_grouped(text: str, role: Role, group_pattern: str) -> Listing:

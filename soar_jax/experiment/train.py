@@ -24,6 +24,7 @@ from soar_jax.experiment.sets import make_sources_absolute
 from soar_jax.experiment.training_videos import TrainingVideos
 from soar_jax.experiment.updating import fit_or_update
 from soar_jax.experiment.workdir import Workdir
+from soar_jax.losses.scene import SceneBalance, balance_scenes
 from soar_jax.runtime import devices, hosts
 from soar_jax.runtime.errors import SoarError
 from soar_jax.runtime.publishing import publishing
@@ -189,13 +190,18 @@ def _batches(inputs: Inputs, scenes: np.ndarray | None, first: int) -> Generator
     train = inputs.parts["train"]
     outliers = list(inputs.outliers.values())
     labels = np.array(class_numbers([video.label for video in train.videos], inputs.run.classes), np.int32)
+    balance = balance_scenes(labels, scenes) if scenes is not None and config.adascls.balanced else None
     options = LoaderOptions.of(config)
     known = known_batches(train, options, first)
     outlying = outlier_batches(outliers, options, first)
     with contextlib.closing(known), contextlib.closing(outlying):
         for clips, rows in known:
             yield Batch(
-                clips, labels[rows], None if scenes is None else scenes[rows], next(outlying) if outliers else None
+                clips,
+                labels[rows],
+                scenes=None if scenes is None else scenes[rows],
+                outliers=next(outlying) if outliers else None,
+                scene_balance=balance and SceneBalance(balance.weights[rows], balance.offsets[rows]),
             )
 
 

@@ -11,6 +11,7 @@ from soar_jax.experiment.sets import list_videos, verify_sets
 from soar_jax.experiment.workdir import Run, Workdir
 from soar_jax.runtime.errors import SoarError, some_of
 from soar_jax.runtime.terminal import warn
+from soar_jax.sources.decisions import OUTLIERS
 
 
 class TrainingVideosError(SoarError):
@@ -56,9 +57,11 @@ class TrainingVideos:
 
     def _read(self, name: str) -> VideoSet:
         config = self._run.config
-        role = name.partition("/")[0]
+        role = "train" if name == OUTLIERS else name.partition("/")[0]
         try:
-            listing = list_videos(config, [role])[name]
+            listing = list_videos(config, [role], self._run.decisions).get(name)
+            if listing is None:
+                raise SoarError(f"The videos of {name} have gone.")
             videos = verify_sets({name: listing}, config, self._folder.examined())[name]
             changes = self._folder.changed_videos(name, videos)
             if changes.faults:

@@ -1,6 +1,6 @@
 """The training command of the method `focus`. Run again after a change to the videos, it updates the model."""
 
-import contextlib
+import functools
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,7 @@ from soar_jax.inference.model_files import ModelFiles, read_files
 from soar_jax.runtime import hosts
 from soar_jax.runtime.errors import SoarError, some_of
 from soar_jax.runtime.publishing import Draft, publishing
+from soar_jax.runtime.storage import AnyPath
 from soar_jax.runtime.terminal import say
 
 
@@ -22,24 +23,13 @@ def fit_or_update(config: ConfigDict, folder: Workdir) -> dict[str, Any] | None:
     """Fits a model to all training videos, and measures it. `config` is valid, and its sources are absolute."""
     inputs = read_inputs(config, folder)
 
-    def record(draft: Draft) -> None:
-        folder.write(inputs.run, draft)
-        folder.start(inputs.sources, inputs.tested, draft)
-
     def begin() -> None:
         if folder.has_results():
             _tell_changes(inputs, folder)
         else:
             with publishing(folder.path) as draft:
-                record(draft)
-
-    def deploy(draft: Draft, files: ModelFiles) -> None:
-        """The record changes with the model, so an update that is cut short leaves a run that fits together."""
-        record(draft)
-        with contextlib.suppress(SoarError):  # there is no model yet, or a damaged one
-            if (earlier := read_files(folder.path)).record["checkpoint"] != files.record["checkpoint"]:
-                earlier.write(folder.previous, draft)
-                say(f"The model from before this change is kept in {folder.previous}")
+                folder.write(inputs.run, draft)
+                folder.start(inputs.sources, inputs.tested, draft)
 
     with folder.claim():
         hosts.on_leader(begin)
@@ -47,7 +37,54 @@ def fit_or_update(config: ConfigDict, folder: Workdir) -> dict[str, Any] | None:
         videos = len(inputs.parts["train"].videos)
         say(f"Fitting {config.method} to {videos} videos of {len(inputs.run.classes)} classes")
         known = TrainingVideos(inputs.run, folder, inputs.sources)
+        deploy = functools.partial(record_update, inputs, folder)
         return evaluate_sets(inputs.run, known, inputs.tested, inputs.network, folder, deploy)
+
+
+def record_update(inputs: Inputs, folder: Workdir, draft: Draft, files: ModelFiles) -> None:
+    """Adds to a new model's publication the run's record, and what `undo` needs.
+
+    The record changes with the model, so an update that is cut short leaves a run that fits together.
+    """
+    folder.write(inputs.run, draft)
+    folder.start(inputs.sources, inputs.tested, draft)
+    try:
+        earlier = read_files(folder.path)
+    except SoarError:  # there is no model yet, or a damaged one
+        return
+    if _purpose(earlier) != _purpose(files):
+        earlier.write(folder.previous, draft)
+        for path, copy in _records(folder).items():
+            draft.file(copy).write_bytes(path.read_bytes())
+        say(f"The model from before this change is kept in {folder.previous}")
+
+
+def can_undo(folder: Workdir) -> bool:
+    """Tells whether there is an update to go back on."""
+    copy = _records(folder)[folder.record]
+    return copy.exists() and bool(copy.read_bytes())
+
+
+def undo(folder: Workdir) -> None:
+    """Brings back the model and the record from before the last update. The table of decisions stays as it is."""
+    with folder.claim():
+        if not can_undo(folder):
+            raise SoarError(f"{folder.path} has no update to undo.")
+        with publishing(folder.path) as draft:
+            read_files(folder.previous).write(folder.model, draft)
+            for path, copy in _records(folder).items():
+                draft.file(path).write_bytes(copy.read_bytes())
+                draft.file(copy).write_bytes(b"")  # a publication cannot delete
+
+
+def _purpose(files: ModelFiles) -> tuple[str, float]:
+    """What a model was fitted on, and to reject."""
+    return files.record["checkpoint"], files.record["calibration"]["rejection"]
+
+
+def _records(folder: Workdir) -> dict[AnyPath, AnyPath]:
+    """The files that tie a model to its videos, and where those of the previous model are kept."""
+    return {path: folder.previous / f"earlier-{path.name}" for path in (folder.record, folder.digests, folder.rosters)}
 
 
 def _tell_changes(inputs: Inputs, folder: Workdir) -> None:

@@ -15,14 +15,18 @@ from soar_jax.config import differences, flatten, from_flat
 from soar_jax.config.settings import SETTINGS, epochs, is_finetuning
 from soar_jax.data.overlap import Roster
 from soar_jax.data.video_sets import VideoSet
+from soar_jax.experiment.choices import uses_scenes
 from soar_jax.runtime import hosts
 from soar_jax.runtime.errors import SoarError, some_of
 from soar_jax.runtime.publishing import Draft, claimed, is_published, read_published
 from soar_jax.runtime.storage import AnyPath, Arrays, as_path, check_format, load_arrays, save_arrays, write_json
 from soar_jax.runtime.terminal import say
+from soar_jax.sources.decisions import Decision
 from soar_jax.training.logs import LOG, TENSORBOARD
 
-FORMAT = 2  # of run.json and of the checkpoints beside it; version 1 lacks the last two fields of a `Run`
+FORMAT = (
+    3  # of run.json and the checkpoints beside it; version 1 lacks the last three fields of a `Run`, and 2 the last
+)
 METRICS_FORMAT = 1  # of metrics.json and curves.json
 
 # What evaluation may change, because the weights do not depend on it. Videos are compared by content, not by path.
@@ -51,6 +55,7 @@ class Run:
     parts: dict[str, str]  # fingerprints of those two and of "train", as they were at the start
     requested: dict[str, Any] = dataclasses.field(default_factory=dict)  # CALIBRATION_KEYS, as training last had them
     passed_over: dict[str, list[str]] = dataclasses.field(default_factory=dict)  # in the sources that it trains on
+    decisions: list[Decision] = dataclasses.field(default_factory=list)  # those that it was fitted with
 
 
 class Changes(NamedTuple):
@@ -83,6 +88,7 @@ class Workdir:
         self.report = self.path / "report.html"
         self.model = self.path / "model"
         self.previous = self.path / "previous"
+        self.decisions = self.path / "decisions.csv"
 
     def read(self) -> Run:
         """Reads run.json."""
@@ -91,7 +97,8 @@ class Workdir:
         try:
             record = json.loads(read_published(self.path, self.record.name))
             check_format(self.record, record.pop("format"), FORMAT)
-            return Run(from_flat(record.pop("config")), **record)
+            decisions = [Decision(*row) for row in record.pop("decisions", [])]
+            return Run(from_flat(record.pop("config")), decisions=decisions, **record)
         except (ValueError, KeyError, TypeError) as error:
             raise SoarError(f"{self.record} is damaged ({error}). Restore it, or train in a new --workdir.") from error
 
@@ -116,10 +123,10 @@ class Workdir:
 
     def check_settings(self, config: ConfigDict) -> None:
         """Refuses to carry on the run that is here with other settings."""
-        free: tuple[str, ...] = () if is_finetuning(config) else ("train.epochs",)
-        if config.method == "focus":  # it fits anew each time, and reads no setting of a network
-            free = tuple(key for key in SETTINGS if key != "method")
-        self._refuse(differences(self.read().config, config, ignored=(*RESUMABLE_KEYS, *free)))
+        free = [*RESUMABLE_KEYS, *_unread_keys(config)]
+        if not is_finetuning(config):
+            free.append("train.epochs")
+        self._refuse(differences(self.read().config, config, ignored=free))
 
     def check_inputs(self, run: Run, sets: dict[str, VideoSet]) -> None:
         """Refuses to carry it on with other weights or videos."""
@@ -206,7 +213,9 @@ class Workdir:
         """Keeps other writers out. The leader holds the claim for all hosts."""
 
         def take() -> None:
-            ours = (path for name, path in vars(self).items() if name not in ("path", "record", "baseline"))
+            ours = (
+                path for name, path in vars(self).items() if name not in ("path", "record", "baseline", "decisions")
+            )
             if not is_published(self.path, self.record.name) and (taken := [path for path in ours if path.exists()]):
                 raise SoarError(f"{taken[0]} exists, but is not from a run of ours. Pass a new --workdir.")
             refusal = f"Another process is training, evaluating or calibrating in {self.path}. Wait for it, or stop it."
@@ -222,3 +231,12 @@ class Workdir:
             raise SoarError(
                 f"{self.path} holds another run:\n  {listing}\nUndo that to resume, or pass a new --workdir."
             )
+
+
+def _unread_keys(config: ConfigDict) -> list[str]:
+    """The settings that make no difference to a run with this config."""
+    if config.method == "focus":  # it fits anew each time, and reads no setting of a network
+        return [key for key in SETTINGS if key != "method"]
+    sections = {"finetune.": is_finetuning(config), "adascls.": uses_scenes(config)}
+    unread = tuple(section for section, is_read in sections.items() if not is_read)
+    return [key for key in SETTINGS if key.startswith(unread) and key != "adascls.enabled"]

@@ -3,6 +3,8 @@
 import dataclasses
 from typing import Literal
 
+LONG_SECONDS = 20  # a longer video is taken for a recording, which one answer does not do justice to
+
 
 @dataclasses.dataclass(frozen=True)
 class Prediction:

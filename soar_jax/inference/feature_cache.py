@@ -26,11 +26,10 @@ class KeyedEncoder(NamedTuple):
     compiled: CompiledEncoder
     weights_digest: str
 
-    def key(self, viewer: Viewer, version: int = 0) -> str:
-        """Digests all that its features depend on, besides the video. `version` stands for an earlier encoder's."""
+    def key(self, viewer: Viewer, version: int = 0, dtype: str = "") -> str:
+        """Digests all that its features depend on, besides the video. `version` and `dtype` can replace its own."""
         encoder = self.compiled.encoder
-        dtype = self.compiled.dtype
-        about = encoder.name, version or encoder.version, self.weights_digest, dtype.name
+        about = encoder.name, version or encoder.version, self.weights_digest, dtype or self.compiled.dtype.name
         return fingerprint(DECODING_VERSION, about, type(viewer).__name__, dataclasses.asdict(viewer))
 
 

@@ -7,14 +7,15 @@ from pathlib import Path
 import numpy as np
 
 from soar_jax.runtime.errors import SoarError
-from soar_jax.video.files import File
+from soar_jax.video.files import File, InMemory
 from soar_jax.video.footage import Footage, array_footage
 from soar_jax.video.live.addresses import parse_address
 from soar_jax.video.live.feed import Feed
 from soar_jax.video.media import Video
 from soar_jax.video.timed import TimedFrame, timed_frames
 
-Input = str | os.PathLike[str] | np.ndarray | Video  # a file, a folder of frames, uint8 RGB [N, H, W, 3] or a record
+# A file or its bytes, a folder of frames, uint8 RGB [N, H, W, 3], or a record of a source.
+Input = str | os.PathLike[str] | bytes | np.ndarray | Video
 Frames = Iterable[np.ndarray] | Iterable[tuple[float, np.ndarray]]  # uint8 RGB [H, W, 3], perhaps after its seconds
 StreamSource = int | str | os.PathLike[str] | Frames | Feed
 
@@ -25,6 +26,8 @@ def open_input(video: Input, fps: float) -> Footage:
         return video.media.open_whole()
     if isinstance(video, str | os.PathLike):
         return File(os.fspath(video)).open_whole()
+    if isinstance(video, bytes | bytearray | memoryview):
+        return InMemory(bytes(video)).open_whole()
     return array_footage(np.asarray(video), fps)
 
 

@@ -22,10 +22,11 @@ from soar_jax.inference.events.windows import Attention
 from soar_jax.inference.inputs import Input, StreamSource, open_input, open_stream
 from soar_jax.inference.model_files import read_files
 from soar_jax.inference.stored import StoredModel, from_files, read_model
-from soar_jax.runtime.devices import compute_dtype
-from soar_jax.runtime.errors import SoarError
-from soar_jax.runtime.storage import as_path
+from soar_jax.runtime.errors import SoarError, UnreadableVideoError
+from soar_jax.runtime.storage import AnyPath, as_path
+from soar_jax.runtime.vectors import unit
 from soar_jax.scoring.focus import FocusHead
+from soar_jax.scoring.judge import outputs_of
 from soar_jax.sources.listing import read_videos
 from soar_jax.video.live.feed import Feed
 from soar_jax.video.media import Video
@@ -40,19 +41,19 @@ _IDLE_SCORE = 1.0  # the strangeness of a still clip
 
 def load(path: str | os.PathLike[str]) -> "Model":
     """Loads the model of a work directory, or one that `soar export` wrote. No code in that folder is run."""
-    return Model(read_model(as_path(path)))
+    return Model(read_model(folder := as_path(path)), folder)
 
 
 class Model:
     """Uses the views and the score that its threshold was calibrated with. `fps` is the frame rate of an array."""
 
-    def __init__(self, stored: StoredModel) -> None:
+    def __init__(self, stored: StoredModel, path: AnyPath) -> None:
+        self.path = path  # the work directory or export that it came from
         self.classes: list[str] = stored.judge.classes
         self.threshold: float = stored.judge.calibration.threshold
         self._stored = stored
         self._viewer = stored.viewer
-        self._dtype = compute_dtype(stored.settings["model.precision"])
-        self._encoders = [CompiledEncoder(encoder, self._viewer, self._dtype) for encoder in stored.encoders]
+        self._encoders = [CompiledEncoder(encoder, self._viewer, stored.dtype) for encoder in stored.encoders]
 
     def predict(self, video: Input, fps: float = 25.0) -> Prediction:
         """Names the action in one video, or calls it unknown."""
@@ -65,15 +66,24 @@ class Model:
 
         A single path is a source, such as a folder or a table, and stands for all of its videos.
         """
-        if isinstance(videos, str | os.PathLike):
-            videos = read_videos(os.fspath(videos))
-        elif isinstance(videos, Video) or (isinstance(videos, np.ndarray) and videos.ndim < 5):
-            videos = [videos]
-        with contextlib.closing(
-            decode_all(videos, functools.partial(open_input, fps=fps), self._viewer, workers=0)
-        ) as items:
-            for result in encode_all(self._encoders, items):
-                yield result if isinstance(result, SoarError) else self._answer(result, is_window=False)
+        for result in self._encode_inputs(videos, fps):
+            yield result if isinstance(result, SoarError) else self._answer(result, is_window=False)
+
+    def features(self, videos: Iterable[Input] | Input, fps: float = 25.0) -> np.ndarray:
+        """Returns float32 embeddings [N, D] of length 1, a row for each video that `predict_all` would answer for.
+
+        Their dot products say how alike the model finds two videos. Those of different models do not compare.
+        """
+        head = self._stored.judge.head
+        rows = []
+        for result in self._encode_inputs(videos, fps):
+            if isinstance(result, SoarError):
+                raise result
+            features = stacked([merged(result)])
+            rows.append(head.embed(features) if isinstance(head, FocusHead) else outputs_of(features, head).features)
+        if not rows:
+            raise SoarError("There are no videos to give features for.")
+        return unit(np.concatenate(rows))
 
     def timeline(self, video: Input, fps: float = 25.0) -> Iterator[Segment]:
         """Divides a video of any length into named actions, unknown ones and idle time. There are no gaps."""
@@ -96,8 +106,8 @@ class Model:
 
     def reloaded(self, path: str | os.PathLike[str]) -> "Model":
         """Loads a newer model, and spares loading and compiling a large encoder that this one has already."""
-        model = Model(from_files(read_files(folder := as_path(path)), folder, self._stored))
-        if model._stored.frozen_encoders is self._stored.frozen_encoders and model._dtype == self._dtype:
+        model = Model(from_files(read_files(folder := as_path(path)), folder, self._stored), folder)
+        if model._stored.frozen_encoders is self._stored.frozen_encoders:
             model._encoders = self._encoders
         return model
 
@@ -159,6 +169,15 @@ class Model:
             stranger=None if verdict.stranger is None else float(verdict.stranger[0]),
         )
 
+    def _encode_inputs(self, videos: Iterable[Input] | Input, fps: float) -> Iterator[ByEncoder | UnreadableVideoError]:
+        if isinstance(videos, str | os.PathLike):
+            videos = read_videos(os.fspath(videos))
+        elif isinstance(videos, Video | bytes | bytearray) or (isinstance(videos, np.ndarray) and videos.ndim < 5):
+            videos = [videos]
+        items = decode_all(videos, functools.partial(open_input, fps=fps), self._viewer, workers=0)
+        with contextlib.closing(items):
+            yield from encode_all(self._encoders, items)
+
     def _encode(self, videos: Iterable[Decoded]) -> Iterator[ByEncoder]:
         return cast(Iterator[ByEncoder], encode_all(self._encoders, videos))  # it passes on only the errors it is given
 
@@ -183,4 +202,4 @@ class Model:
     def _token_explainer(self) -> "TokenExplainer":
         from soar_jax.inference.token_explanation import TokenExplainer  # Matplotlib is slow to import
 
-        return TokenExplainer(self._stored, self._dtype)
+        return TokenExplainer(self._stored)

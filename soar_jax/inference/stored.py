@@ -5,6 +5,7 @@ import functools
 import hashlib
 from typing import Any, NamedTuple
 
+import jax.numpy as jnp
 import numpy as np
 import safetensors.numpy
 from flax import nnx
@@ -12,13 +13,15 @@ from flax import nnx
 from soar_jax.config import check_values, flatten, from_flat
 from soar_jax.data.motion.viewer import MotionViewer
 from soar_jax.data.views import EvaluationViewer
+from soar_jax.inference.converted import load_converted
 from soar_jax.inference.model_files import ENCODER, MODEL_FORMAT, ModelFiles, read_files, reporting_damage
 from soar_jax.models.backbones import BACKBONES
 from soar_jax.models.encoders import FROZEN_ENCODERS, Encoder
 from soar_jax.models.encoders.recognizers import RecognizerEncoder
 from soar_jax.models.heads import HEADS
 from soar_jax.models.recognizer import Recognizer
-from soar_jax.models.variables import assign, assign_dotted, dotted
+from soar_jax.models.variables import assign_dotted, dotted
+from soar_jax.runtime.devices import compute_dtype, transformer_dtype
 from soar_jax.runtime.errors import SoarError
 from soar_jax.runtime.publishing import published_path
 from soar_jax.runtime.storage import AnyPath, Arrays
@@ -59,6 +62,12 @@ class StoredModel:
         """Returns all networks that see a view."""
         trained = [] if self.recognizer is None else [RecognizerEncoder(self.recognizer)]
         return [*trained, *self.frozen_encoders]
+
+    @property
+    def dtype(self) -> jnp.dtype:
+        """Returns the type in which its encoders compute on this machine."""
+        choose = compute_dtype if self.recognizer else transformer_dtype
+        return choose(self.settings["model.precision"])
 
     @property
     def viewer(self) -> EvaluationViewer | MotionViewer:
@@ -117,7 +126,8 @@ def from_files(files: ModelFiles, path: AnyPath, earlier: StoredModel | None = N
             assign_dotted(recognizer, arrays)
         names = record.get("encoders", [name for name in FROZEN_ENCODERS if _with_prefix(arrays, f"{name}.")])
         large = LargeWeights(**record["large_weights"]) if record.get("large_weights") else None
-        if large and earlier and earlier.large_weights == large:
+        precision = config.model.precision
+        if large and earlier and (earlier.large_weights, earlier.settings["model.precision"]) == (large, precision):
             encoders = earlier.frozen_encoders
         else:
             encoders = [_frozen_encoder(FROZEN_ENCODERS[name], arrays, files, path) for name in names]
@@ -158,7 +168,7 @@ def _frozen_encoder(kind: type[Encoder], arrays: Arrays, files: ModelFiles, path
     if kind.is_large:
         weights = read_large_weights(files, path)
         encoder = kind.sized_for(weights.shapes, weights.origin)
-        assign(encoder, encoder.import_weights(weights.state_dict, weights.origin))
+        load_converted(encoder, weights, transformer_dtype(files.record["settings"]["model.precision"]))
     else:
         assign_dotted(encoder := nnx.eval_shape(kind), arrays, f"{kind.name}.")
     return encoder

@@ -25,11 +25,11 @@ _NEAREST = 3
 class TokenExplainer:
     """Explains one model's answers. It compiles once for any number of videos."""
 
-    def __init__(self, model: StoredModel, dtype: jnp.dtype) -> None:
+    def __init__(self, model: StoredModel) -> None:
         assert isinstance(model.judge.head, FocusHead)
         self._head = model.judge.head
         self._model = model
-        self._dtype = dtype
+        self._dtype = model.dtype
 
     def write(self, footage: Footage, label: str, caption: str, out: Path) -> list[str]:
         """Draws the view that decided, and returns the names of the nearest training videos."""

@@ -1,10 +1,36 @@
 """Adaptive adversarial scene classification, AdaScls (section 4.3)."""
 
+from typing import Any, NamedTuple
+
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 
 from soar_jax.losses.maps import normalise
+
+_ADDED_VIDEOS = 0.5  # to each pair of class and scene, so that one stray video does not get a huge weight
+_UNSEEN = 1e-3  # how likely a scene is taken to be in a class that it never occurs in
+
+
+class SceneBalance(NamedTuple):
+    """Makes the scene loss that of a set in which the class says nothing of the scene.
+
+    Without it, the surest way to hide a scene that follows the class is to hide the class.
+    """
+
+    weights: Any  # [videos], with a mean of 1: they make the scenes of each class equally common
+    offsets: Any  # [videos, N]: added to the logits, they rule out the scenes that a class lacks
+
+
+def balance_scenes(labels: np.ndarray, scenes: np.ndarray) -> SceneBalance:
+    """Computes the balance of a training set from its class numbers [videos] and soft scene labels [videos, N]."""
+    counts = np.zeros((labels.max() + 1, scenes.shape[1]))
+    np.add.at(counts, labels, scenes)
+    shares = (counts + _ADDED_VIDEOS) / (counts + _ADDED_VIDEOS).sum(1, keepdims=True)
+    weights = 1 / (shares[labels] * scenes).sum(1)
+    offsets = np.log(counts.clip(_UNSEEN, 1)).astype(np.float32)
+    return SceneBalance((weights / weights.mean()).astype(np.float32), offsets[labels])
 
 
 def scene_loss(logits: jax.Array, labels: jax.Array, divide_by_scenes: bool = False) -> jax.Array:

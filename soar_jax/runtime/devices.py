@@ -1,11 +1,15 @@
 """The data-parallel mesh, the precision that suits the hardware, and the compilation cache."""
 
+import functools
+from pathlib import Path
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.sharding import AxisType, Mesh, NamedSharding
 
 _CACHE_BYTES = 2**31
+_AMPERE = 8.0  # the first compute capability with bfloat16
 
 
 def data_mesh() -> Mesh:
@@ -26,9 +30,26 @@ def split_along(mesh: Mesh, axis: int) -> NamedSharding:
 
 def compute_dtype(precision: str) -> jnp.dtype:
     """Returns the type of activations for a config.model.precision. Weights, logits and losses are always float32."""
-    if precision == "auto":
-        return jnp.dtype("float32" if jax.default_backend() == "cpu" else "bfloat16")
-    return jnp.dtype(precision)
+    if precision != "auto":
+        return jnp.dtype(precision)
+    device = jax.local_devices()[0]
+    # AMD's GPUs give a name here, such as gfx90a.
+    capability = str(getattr(device, "compute_capability", ""))
+    is_before_ampere = capability[:1].isdigit() and float(capability) < _AMPERE
+    return jnp.dtype("float32" if device.platform == "cpu" or is_before_ampere else "bfloat16")
+
+
+def transformer_dtype(precision: str) -> jnp.dtype:
+    """Does the same for a frozen transformer. Its work is large matrix products, which newer CPUs speed up too."""
+    if precision == "auto" and jax.default_backend() == "cpu" and _cpu_multiplies_bfloat16():
+        return jnp.dtype("bfloat16")
+    return compute_dtype(precision)
+
+
+@functools.cache
+def _cpu_multiplies_bfloat16() -> bool:
+    description = Path("/proc/cpuinfo")
+    return description.exists() and "avx512_bf16" in description.read_text()
 
 
 def keep_compilations(folder: str, bounded: bool) -> None:

@@ -5,6 +5,7 @@ import threading
 import time
 import uuid
 from collections.abc import Iterator
+from pathlib import Path
 
 import filelock
 
@@ -29,6 +30,11 @@ def exclusive(folder: AnyPath, refusal: str) -> Iterator[None]:
         raise SoarError(refusal) from None
     with held:
         yield
+
+
+def held_briefly(path: Path) -> filelock.BaseFileLock:
+    """Returns a lock for reading and rewriting one local file. It waits for any other holder."""
+    return filelock.FileLock(path.with_name(f".{path.name}.lock"))
 
 
 @contextlib.contextmanager

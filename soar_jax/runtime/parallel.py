@@ -9,7 +9,8 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
 import threadpoolctl
-from tqdm import tqdm
+
+from soar_jax.runtime.terminal import progress
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -66,4 +67,4 @@ def map_videos(
 ) -> Generator[Result, None, None]:
     """Maps on threads, in order, with a progress bar."""
     with contextlib.closing(ordered_map(function, items, workers)) as results:
-        yield from tqdm(results, title, len(items), unit="video", disable=None if items else True)
+        yield from progress(results, bool(items), desc=title, total=len(items), unit="video")

@@ -82,6 +82,11 @@ def file_digest(path: str | Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
+def file_version(status: os.stat_result) -> tuple[int, ...]:
+    """Returns numbers that change with every write: the change time moves even if the modification time is put back."""
+    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
 @contextlib.contextmanager
 def replacing(path: AnyPath) -> Iterator[Path]:
     """Yields a local scratch path that becomes `path` if the block succeeds."""

@@ -2,6 +2,8 @@
 
 import re
 import sys
+from collections.abc import Iterable
+from typing import Any
 
 from tqdm import tqdm
 
@@ -22,3 +24,9 @@ def say(text: object = "") -> None:
 def warn(text: object) -> None:
     """Prints a fault or a warning on stderr, above any progress bar."""
     tqdm.write(printable(str(text)), file=sys.stderr)
+
+
+def progress(items: Iterable[Any] | None = None, shown: bool = True, **layout: Any) -> tqdm:
+    """Makes a progress bar that appears in a terminal or a notebook, and not in a log file."""
+    is_watched = sys.stderr.isatty() or "ipykernel" in sys.modules
+    return tqdm(items, disable=not (shown and is_watched), **layout)

@@ -13,13 +13,14 @@ from scipy.special import log_softmax
 
 from soar_jax.runtime.storage import Arrays
 from soar_jax.runtime.vectors import unit
-from soar_jax.scoring.ridge import OUTLIER, KernelRidge, balanced_weights, kernel
+from soar_jax.scoring.ridge import OUTLIER, ExactRidge, KernelRidge, balanced_weights, kernel
 
 _INPUTS = {"appearance": "appearance", "context": "appearance", "flow": "flow", "still": "appearance"}  # by stream
 Mirror = Callable[[np.ndarray], np.ndarray]  # from flow features to those of the mirror image
 _APPEARANCE_PARTS, _FLOW_PARTS, _STILL_PARTS = (1.0, 0.25, 0.25), (1.0, 0.5, 1.5), (1.0, 0.0, 0.0)
 _SHARPNESS, _RIDGE = 1.5, 0.01
 _FEWEST_LANDMARKS, _LANDMARKS_PER_CLASS, _MOST_LANDMARKS = 2048, 8, 4096
+_MOST_EXACT = 3072  # rows: up to here, taking all as landmarks is the quicker way
 _FOLDS = 10
 _LEAST_SYMMETRY = 0.8
 _FLOW_PREFERENCE, _ERROR_POWER, _LEAST_FLOW_WEIGHT = 4.0, 3.0, 0.3
@@ -134,6 +135,14 @@ class FocusHead:
         context = self.context_share * rest
         return {"appearance": rest - context, "context": context, "flow": self.flow_weight, "still": 1.0}[stream]
 
+    def embed(self, features: Arrays) -> np.ndarray:
+        """Turns features [N, 1, ...] into unit vectors [N, D], which are as alike as the head finds the videos."""
+        names = sorted(set(self.streams) - {"still"}) or ["still"]
+        points = (
+            self.weight_of(name) ** 0.5 * self.streams[name].points(features[_INPUTS[name]][:, 0]) for name in names
+        )
+        return unit(np.hstack(list(points)))
+
     def nearest_rows(self, features: Arrays) -> np.ndarray:
         """Orders the fitted rows that are landmarks by their likeness to one view, whose features are [1, 1, ...]."""
         inputs = {name: _INPUTS[name] for name in self.streams if (name == "still") == features["is_still"].all()}
@@ -218,7 +227,11 @@ def _fit_stream(
         return stream.points(values)
 
     most = int(np.clip(_LANDMARKS_PER_CLASS * classes, _FEWEST_LANDMARKS, _MOST_LANDMARKS))
-    ridge = KernelRidge(points, labels[sources], classes, _SHARPNESS, _RIDGE, most)
+    ridge: ExactRidge | KernelRidge
+    if len(sources) <= max(most, _MOST_EXACT):
+        ridge = ExactRidge(points(np.arange(len(sources))), labels[sources], classes, _SHARPNESS, _RIDGE)
+    else:
+        ridge = KernelRidge(points, labels[sources], classes, _SHARPNESS, _RIDGE, most)
     held_out = np.zeros((len(labels), classes), np.float32)
     coefficients, outputs = ridge.cross_validate(
         np.r_[is_fitted[chosen], np.zeros(len(reflected), bool)], folds[sources]

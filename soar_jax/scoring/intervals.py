@@ -104,3 +104,9 @@ def _caught_interval(
     low = _share_interval(float(np.mean(caught > highest)), caught_count, _TAIL_OF_EACH_SIDE)[0]
     high = _share_interval(float(np.mean(caught >= lowest)), caught_count, _TAIL_OF_EACH_SIDE)[1]
     return [low, high]
+
+
+def mean_interval(values: np.ndarray) -> tuple[float, float]:
+    """Returns Student's 95% interval for the mean of two or more independent values, such as one for each seed."""
+    reach = scipy.stats.t.ppf(0.975, len(values) - 1) * values.std(ddof=1) / np.sqrt(len(values))
+    return values.mean() - reach, values.mean() + reach

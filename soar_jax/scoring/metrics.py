@@ -1,5 +1,7 @@
 """How well a score tells unknown videos from known ones. Unknown is the positive class."""
 
+from typing import NamedTuple
+
 import numpy as np
 import sklearn.metrics
 from numpy.typing import ArrayLike
@@ -75,3 +77,22 @@ def _checked(scores: ArrayLike, name: str) -> np.ndarray:
     if not np.isfinite(values).all():
         raise SoarError(f"{name} must be finite, but {np.sum(~np.isfinite(values))} of them are not.")
     return values
+
+
+class Doubt(NamedTuple):
+    """What a model that has not seen a training video makes of it."""
+
+    row: int
+    rival: int  # the best class besides its own
+    margin: float  # by how much that one's logit leads; above 0, the model disagrees with the label
+
+
+def doubts(held_out_logits: np.ndarray, labels: np.ndarray) -> list[Doubt]:
+    """Orders videos by how much their cross-validated logits [N, C] speak against their class numbers [N]."""
+    is_own = labels[:, None] == np.arange(held_out_logits.shape[1])
+    rivals = np.where(is_own, -np.inf, held_out_logits)
+    margins = rivals.max(1) - held_out_logits[is_own]
+    # The only video of a class has nothing to speak for it, and a still one has no answer at all.
+    is_judged = (np.bincount(labels)[labels] > 1) & held_out_logits.any(1)
+    order = np.argsort(-margins, kind="stable")
+    return [Doubt(row, int(rivals[row].argmax()), float(margins[row])) for row in order[is_judged[order]].tolist()]

@@ -76,6 +76,33 @@ class KernelRidge:
         return gram, moment
 
 
+class ExactRidge:
+    """The same regression with every row as a landmark. Then one inverse gives the fits without each fold."""
+
+    def __init__(self, points: np.ndarray, labels: np.ndarray, classes: int, sharpness: float, ridge: float) -> None:
+        self._labels = labels
+        self._targets = labels[:, None] == np.arange(classes)
+        self._ridge = ridge
+        self._kernel = kernel(points, points, sharpness)
+        self.landmark_rows = np.arange(len(points))
+        self.landmarks = points
+
+    def cross_validate(self, used: np.ndarray, folds: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Does what `KernelRidge.cross_validate` does."""
+        to_used = self._kernel[:, used].astype(np.float64)
+        system = to_used[used] + np.diag(self._ridge / balanced_weights(self._labels[used]) + _JITTER)
+        inverse = _inverse(system)
+        solution = inverse @ self._targets[used]
+        held_out = np.empty(self._targets.shape, np.float32)
+        for fold in np.unique(folds):
+            own = folds[used] == fold
+            without = solution - inverse[:, own] @ np.linalg.solve(inverse[np.ix_(own, own)], solution[own])
+            held_out[folds == fold] = to_used[folds == fold] @ without
+        coefficients = np.zeros_like(held_out)
+        coefficients[used] = solution
+        return coefficients, held_out
+
+
 def kernel(points: Any, landmarks: np.ndarray, sharpness: float) -> Any:
     """Computes a Gaussian of the distance between unit vectors [..., D] and [M, D], in NumPy or JAX."""
     return points.__array_namespace__().exp(sharpness * (points @ landmarks.T - 1))
@@ -103,6 +130,14 @@ def _solve(gram: np.ndarray, moment: np.ndarray, barred: np.ndarray) -> np.ndarr
     free = scipy.linalg.cho_solve(factor, moment)
     pulls = scipy.linalg.cho_solve(factor, barred.T)
     return (free - pulls @ np.linalg.solve(barred @ pulls, barred @ free)).astype(np.float32)
+
+
+def _inverse(matrix: np.ndarray) -> np.ndarray:
+    """Of a positive definite matrix. LAPACK fills only one triangle."""
+    if not matrix.size:
+        return matrix
+    upper, _ = scipy.linalg.lapack.dpotri(scipy.linalg.cholesky(matrix))
+    return upper + np.triu(upper, 1).T
 
 
 def _chunks(rows: np.ndarray) -> list[np.ndarray]:

@@ -10,9 +10,9 @@ from pathlib import Path
 import filelock
 import numpy as np
 from scipy import ndimage
-from tqdm import tqdm
 
 from soar_jax.runtime.storage import cache_dir, file_digest, fingerprint
+from soar_jax.runtime.terminal import progress
 from soar_jax.sources import demo_atypical
 from soar_jax.video.files import File
 from soar_jax.video.media import Video
@@ -143,5 +143,5 @@ def _generate(videos: list[Video], folder: Path, seed: int) -> None:
 
     with ThreadPoolExecutor(2) as threads:
         written = threads.map(write, range(len(videos)), videos)
-        list(tqdm(written, f"Generating {folder}", len(videos), unit="video", disable=None))
+        list(progress(written, desc=f"Generating {folder}", total=len(videos), unit="video"))
     scratch.rename(folder)

@@ -127,7 +127,7 @@ def _table_entries(path: Path, text: str, header: tuple[int, str, list[str]]) ->
             _refuse_swallowed_rows(path, number, cells, separator, columns["path"])
             label, group = (" ".join(name.split()) for name in (label, group))  # a spreadsheet wrapped the name
         try:
-            first, last = _frames(start, end) if in_frames else _stretch(start, end)
+            first, last = _frames(start, end) if in_frames else parse_stretch(start, end)
         except ValueError as error:
             raise SoarError(f"{path}, line {number}: {error}") from None
         file = _portable(file)
@@ -161,8 +161,8 @@ def _frame(text: str) -> int:
     return int(match[1])
 
 
-def _stretch(start: str, end: str) -> tuple[float, float]:
-    """The times in seconds."""
+def parse_stretch(start: str, end: str) -> tuple[float, float]:
+    """Reads two cells as times in seconds, or raises ValueError. An empty one stands for that end of the file."""
     first = _seconds(start) if start else 0.0
     last = _seconds(end) if end else math.inf
     if first >= last:

@@ -52,6 +52,7 @@ class Noise(Media):
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class _NoiseFootage(Footage):
     noise: Noise
+    has_own_size = False
 
     def pictures(self, numbers: Iterable[int], size: Size | None = None) -> Iterator[tuple[int, Picture]]:
         return ((number, self.noise.picture(number, size or _SIZE)) for number in sorted(set(numbers)))

@@ -22,6 +22,8 @@ from soar_jax.runtime.errors import SoarError
 from soar_jax.runtime.publishing import claimed, publishing
 from soar_jax.runtime.storage import check_format, markdown_text, safe_name, spreadsheet_text
 from soar_jax.runtime.terminal import say
+from soar_jax.scoring.intervals import mean_interval
+from soar_jax.studies.definitions import CONTROL
 
 _NOTE = "Mean ± standard deviation over the runs. In percent, but for CKA and KL. Unknown is the positive class."
 _HEADINGS = HEADINGS | {"open_f1": "Open F1, papers' threshold"}
@@ -44,6 +46,7 @@ class Result(NamedTuple):
     metrics: dict[str, Any]
     curves: dict[str, Any]
     score: str
+    seed: int
 
 
 Column = tuple[Callable[[Result], float | None], int]  # how to get a value, and its decimals
@@ -61,7 +64,7 @@ def read_result(workdir: str | Path, score: str | None = None) -> Result:
         raise SoarError(f"{folder.path} has no results. Get them with: soar evaluate --workdir=FOLDER") from error
     if score and score not in metrics["thresholds"]:
         raise SoarError(f"{folder.path} has no score {score!r}. It has {', '.join(metrics['thresholds'])}.")
-    return Result(folder.path, metrics, curves, score or metrics["score"])
+    return Result(folder.path, metrics, curves, score or metrics["score"], folder.read().config.seed)
 
 
 def group_runs(paths: Sequence[str], score: str | None) -> dict[str, list[Result]]:
@@ -121,6 +124,8 @@ def compare(
         )
         for heading, table in tables.items()
     }
+
+    cells |= _gains(rows, tables)
 
     def laid_out(style: str, head: str, escape: Callable[[str], str] = str) -> str:
         parts = [
@@ -203,6 +208,26 @@ def _tables(results: list[Result], sets: list[str]) -> dict[str, Table]:
         for heading, table in tables.items()
     }
     return {heading: table for heading, table in filled.items() if table}
+
+
+def _gains(rows: dict[str, list[Result]], tables: dict[str, Table]) -> dict[str, tuple[list[str], list[list[str]]]]:
+    """Compares each row with the control, or else with the first, seed by seed. They must have the same seeds."""
+    reference = CONTROL if CONTROL in rows else next(iter(rows))
+    by_seed = {row: sorted(group, key=lambda result: result.seed) for row, group in rows.items()}
+    seeds = {tuple(result.seed for result in group) for group in by_seed.values()}
+    if len(rows) < 2 or len(seeds) > 1 or not 1 < len(rows[reference]) == len(set(*seeds)):
+        return {}
+    columns = {"Top-1": tables["Known videos"]["Top-1"][0]}
+    columns |= {f"AUROC: {heading}": table["AUROC"][0] for heading, table in tables.items() if "AUROC" in table}
+    body = []
+    for row in (row for row in rows if row != reference):
+        pairs = list(zip(by_seed[row], by_seed[reference], strict=True))
+        body.append([row])
+        for get in columns.values():
+            ours, theirs = np.array([[get(result) for result in pair] for pair in pairs], float).T
+            low, high = mean_interval(gains := ours - theirs)
+            body[-1].append(f"{gains.mean():+.1f} ({low:+.1f} to {high:+.1f}), {np.sum(gains > 0)} of {len(gains)}")
+    return {f"Gain over {reference}, with its 95% interval and the seeds that gain": (["", *columns], body)}
 
 
 def _cell(values: list[float], decimals: int) -> str:

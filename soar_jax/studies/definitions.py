@@ -18,6 +18,7 @@ class Row(NamedTuple):
     score: str | None = None  # by default, the method's own
 
 
+CONTROL = "Control"  # the row that the others are compared with, if there is one; else the first
 _EDL = {"method": "edl"}
 _SOAR = {"method": "soar"}
 _SOFTMAX = {"method": "softmax"}
@@ -52,7 +53,10 @@ def _exposure(config: ConfigDict, others: dict[str, str] | None = None, own: str
     outlier_subsets(config)
     sources = {"Gaussian": "noise:gaussian", **(others or {})}
     rows = {name: _exposed(config, source) for name, source in sources.items()}
-    return {"Baseline": _UNEXPOSED, **rows, own: _exposed(config, config.data.outliers, config.exposure.mix)}
+    exposed = _exposed(config, config.data.outliers, config.exposure.mix)
+    # It has the same further steps, and the same outliers in its BatchNorm, but learns nothing from them.
+    control = Row(exposed.settings | {"exposure.weight": 0})
+    return {"Baseline": _UNEXPOSED, CONTROL: control, **rows, own: exposed}
 
 
 def _atypical(config: ConfigDict) -> dict[str, Row]:
@@ -82,6 +86,7 @@ STUDIES: dict[str, dict[str, Row] | Callable[[ConfigDict], dict[str, Row]]] = {
         "DEAR": Row({"method": "dear"}),
         "SOAR": Row(_SOAR),
     },
+    "soar": {"EDL": Row(_EDL), "SOAR": Row(_SOAR)},
     "table2": {"EDL": Row(_EDL), "AdRecon": Row(_ADRECON), "AdaScls": Row(_ADASCLS), "SOAR": Row(_SOAR)},
     "table3": {"EDL": Row(_EDL), "DEAR": Row({"method": "dear"}), "SOAR": Row(_SOAR)},
     "table5": {

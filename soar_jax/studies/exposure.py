@@ -16,6 +16,7 @@ from soar_jax.report.figures import planar_map
 from soar_jax.report.summary import HEADINGS
 from soar_jax.sources.listing import read_source
 from soar_jax.studies.compare import Result
+from soar_jax.studies.definitions import CONTROL
 
 _MAPPED_VIDEOS = 150  # of each set
 _METRICS = ("auroc", "fpr95", "aupr_1to5")
@@ -23,7 +24,8 @@ _METRICS = ("auroc", "fpr95", "aupr_1to5")
 
 def exposure_figures(rows: dict[str, list[Result]], configs: dict[str, ConfigDict]) -> dict[str, tuple[str, Figure]]:
     """Plots the figures that the rows allow, each with its heading, by file name."""
-    sources = {name: sources_of(config, "outliers") for name, config in configs.items()}
+    rows = {name: results for name, results in rows.items() if name != CONTROL}
+    sources = {name: sources_of(config, "outliers") for name, config in configs.items() if name in rows}
     if len({tuple(found.values()) for found in sources.values()}) < 2:
         return {}
     by_count = collections.defaultdict(list)

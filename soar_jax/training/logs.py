@@ -11,7 +11,7 @@ from tensorboardX import SummaryWriter
 from tqdm import tqdm
 
 from soar_jax.runtime.storage import AnyPath, is_remote, replacing
-from soar_jax.runtime.terminal import say
+from soar_jax.runtime.terminal import progress, say
 
 LOG, TENSORBOARD = "log.jsonl", "tensorboard"  # in the folder of a run
 _SECONDS_BETWEEN_LINES = 30
@@ -40,7 +40,7 @@ class TrainingLog(contextlib.AbstractContextManager):
         self._board = self._open.enter_context(SummaryWriter(str(self._local / TENSORBOARD), purge_step=first_step + 1))
         layout = "Training {percentage:3.0f}%|{bar}| step {n}/{total}, {remaining} left{postfix}"
         self._bar = self._open.enter_context(
-            tqdm(total=last_step, initial=first_step, bar_format=layout, disable=None, smoothing=0.05)
+            progress(total=last_step, initial=first_step, bar_format=layout, smoothing=0.05)
         )
         self._batch_size = batch_size
         self._last_step = last_step

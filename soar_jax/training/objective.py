@@ -3,6 +3,7 @@
 import jax
 import jax.numpy as jnp
 
+from soar_jax.losses.scene import SceneBalance
 from soar_jax.models.heads import dropout, pool
 from soar_jax.runtime.devices import compute_dtype
 from soar_jax.training.networks import Architecture, TrainedNetworks
@@ -20,6 +21,7 @@ def objective(
     architecture: Architecture,
     outliers: jax.Array | None = None,
     progress: jax.Array | float = 0.0,
+    scene_balance: SceneBalance | None = None,
 ) -> tuple[jax.Array, Metrics]:
     """Computes the loss of one microbatch, and the batch means of its unweighted terms and of the accuracies.
 
@@ -38,6 +40,7 @@ def objective(
         clips=clips,
         labels=labels,
         scenes=scenes,
+        scene_balance=scene_balance,
         feature_map=known.motion,
         final_map=known.final,
         side_map=known.side,

@@ -16,7 +16,12 @@ def make_optimizer(
     """Makes the update, which first clips the gradient, and its learning rate by the step."""
     schedule = learning_rate(options, steps_per_epoch)
     update = OPTIMIZERS[options.optimizer](schedule, weight_decay=options.weight_decay)
-    return optax.chain(optax.clip_by_global_norm(options.clip_norm), update), schedule
+
+    def pace(path: Any, change: jax.Array) -> jax.Array:
+        return change * (options.scene_head_rate if "['scene_head']" in jax.tree_util.keystr(path) else 1)
+
+    paced = optax.stateless(lambda updates, _: jax.tree.map_with_path(pace, updates))
+    return optax.chain(optax.clip_by_global_norm(options.clip_norm), update, paced), schedule
 
 
 def learning_rate(options: OptimizerOptions, steps_per_epoch: int) -> optax.Schedule:

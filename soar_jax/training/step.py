@@ -13,6 +13,7 @@ from jax.sharding import Mesh
 from soar_jax.config.options import StepOptions
 from soar_jax.data.preprocess import rgb_clips
 from soar_jax.data.raw import RawClip
+from soar_jax.losses.scene import SceneBalance
 from soar_jax.models.variables import VariablePath, assign
 from soar_jax.runtime.devices import replicated, split_along
 from soar_jax.training.networks import Architecture, TrainedNetworks
@@ -39,6 +40,7 @@ class Batch(NamedTuple):
     labels: Any  # int32 [B]
     scenes: Any  # float32 [B, N], or None without a scene head
     outliers: RawClip | None = None
+    scene_balance: SceneBalance | None = None
 
 
 class Learner:
@@ -110,7 +112,9 @@ class Learner:
         model = nnx.merge(self._graph, params, rest, copy=True)
         clips = self._inputs(batch.clips, jax.random.fold_in(key, _AUGMENTING_CLIPS))
         outliers = batch.outliers and self._inputs(batch.outliers, jax.random.fold_in(key, _AUGMENTING_OUTLIERS))
-        loss, metrics = objective(model, clips, batch.labels, batch.scenes, key, self._architecture, outliers, progress)
+        loss, metrics = objective(
+            model, clips, batch.labels, batch.scenes, key, self._architecture, outliers, progress, batch.scene_balance
+        )
         return loss, (nnx.state(model, model.is_trainable, ...)[1], metrics)
 
     def _inputs(self, raw: RawClip, key: jax.Array) -> jax.Array:

@@ -15,10 +15,11 @@ from soar_jax.losses.dear import calibration_loss, hsic
 from soar_jax.losses.evidential import dirichlet, evidential_loss, uncertainty
 from soar_jax.losses.exposure import no_evidence_loss, uniform_loss
 from soar_jax.losses.reconstruction import reconstruction_loss
-from soar_jax.losses.scene import guide_loss, scene_loss
+from soar_jax.losses.scene import SceneBalance, guide_loss, scene_loss
 from soar_jax.models.backbones.base import BackboneSpec
 from soar_jax.models.decoder import Decoder
 from soar_jax.models.heads import SceneHead, action_head, dropout, pool
+from soar_jax.models.norm import EPSILON
 from soar_jax.models.reversal import reverse_gradient
 
 # By name: a weight, and values whose mean is the loss. With None for the weight, the mean is only logged.
@@ -32,6 +33,7 @@ class Forward(NamedTuple):
     clips: jax.Array  # [B, T, H, W, 3], normalised
     labels: jax.Array  # [B]
     scenes: jax.Array | None  # [B, N] soft scene labels, if a term needs them
+    scene_balance: SceneBalance | None  # with adascls.balanced
     feature_map: jax.Array  # [B, T', H', W', D']; as in DEAR, SlowFast's slow path and TPN's third stage
     final_map: jax.Array  # [B, T', H', W', D], which the classifier reads
     side_map: jax.Array | None  # TPN's, for its auxiliary classifier
@@ -116,15 +118,21 @@ def _scene(forward: Forward) -> Losses:
     options = forward.options.adascls
     dtype = forward.final_map.dtype
     scene = forward.scenes.argmax(-1)
-    hidden = reverse_gradient(forward.dropped_features, options.reversal).astype(dtype)
+    hidden = reverse_gradient(forward.features, options.reversal)
+    hidden_map = reverse_gradient(forward.final_map, options.reversal)
+    if options.standardise:  # or the backbone could fool the head just by shifting and scaling its features
+        mean = hidden.mean(0)
+        scale = jax.lax.rsqrt(hidden.var(0) + EPSILON)
+        hidden = (hidden - mean) * scale
+        hidden_map = ((hidden_map - mean) * scale).astype(dtype)
     losses: Losses = {}
     if options.guide:
-        hidden_map = reverse_gradient(forward.final_map, options.reversal)
-        logits, activation_map = forward.auxiliary.with_map(hidden, hidden_map, scene)
+        logits, activation_map = forward.auxiliary.with_map(hidden.astype(dtype), hidden_map, scene)
         losses["guide"] = options.guide_weight, guide_loss(forward.uncertainty_map(), activation_map)
     else:
-        logits = forward.auxiliary(hidden)
-    losses["scene"] = options.weight, scene_loss(logits, forward.scenes, options.divide_by_scenes)
+        logits = forward.auxiliary(hidden.astype(dtype))
+    weights, offsets = forward.scene_balance or (1.0, 0.0)
+    losses["scene"] = options.weight, weights * scene_loss(logits + offsets, forward.scenes, options.divide_by_scenes)
     losses["scene_accuracy"] = None, logits.argmax(-1) == scene
     return losses
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import io
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -31,13 +32,14 @@ class Encoded:
 
     name: str  # its path
     version: tuple[int, ...] = ()  # changes with the content, so that an index of the old content is not reused
+    content: bytes | None = dataclasses.field(default=None, repr=False)  # of one that is on no disk
 
 
 @contextlib.contextmanager
 def open_video(video: Encoded) -> Iterator[tuple[InputContainer, av.VideoStream]]:
     """Opens the main video stream. Any failure of FFmpeg's inside the block becomes `UnreadableVideoError`."""
     # FFmpeg would take the start of a relative name such as "take:2.mp4" for a protocol.
-    file = str(Path(video.name).absolute())
+    file = str(Path(video.name).absolute()) if video.content is None else io.BytesIO(video.content)
     with reporting_damage(video.name), av.open(file, "r", container_options=_ONE_FILE, **OPEN_OPTIONS) as container:
         stream = container.streams.best("video")
         if not isinstance(stream, av.VideoStream) or stream.disposition & Disposition.attached_pic:

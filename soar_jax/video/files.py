@@ -11,12 +11,12 @@ from pathlib import Path
 import numpy as np
 
 from soar_jax.runtime.errors import SoarError, UnreadableVideoError
-from soar_jax.runtime.storage import file_digest, short_digest
+from soar_jax.runtime.storage import file_digest, file_version, short_digest
 from soar_jax.video.containers import Encoded, reporting_damage
 from soar_jax.video.decoding import decode_frames
 from soar_jax.video.footage import Footage, image_footage
 from soar_jax.video.images import frame_files
-from soar_jax.video.index import scan
+from soar_jax.video.index import VideoIndex, scan
 from soar_jax.video.media import WHOLE, Media
 
 _scan_once = functools.lru_cache(maxsize=16_384)(scan)
@@ -49,12 +49,11 @@ class File(Media):
                 return self._open_folder()
         if status.st_size == 0:
             raise UnreadableVideoError(self.path, "it is empty")
-        file = Encoded(self.path, _file_version(status))
-        index = _scan_once(file)
-        whole = Footage(index.clock, index.geometry, functools.partial(decode_frames, file, index), index.truncated)
-        first, stop = map(index.clock.first_frame_from, self.stretch)
+        file = Encoded(self.path, file_version(status))
+        whole = _footage(file, _scan_once(file))
+        first, stop = map(whole.clock.first_frame_from, self.stretch)
         if first == stop:
-            last = index.clock.time_of(whole.frames - 1)
+            last = whole.clock.time_of(whole.frames - 1)
             reason = f"it has no frame from {self.start:g} s to {self.end:g} s (its last is at {last:g} s)"
             raise UnreadableVideoError(self.path, reason)
         return whole if stop - first == whole.frames else whole.part(first, stop)
@@ -77,8 +76,26 @@ class File(Media):
         with reporting_damage(self.path):
             status = Path(self.path).stat()
             if stat.S_ISDIR(status.st_mode):
-                return tuple(_file_version(path.stat()) for path in _frame_paths(self.path))
-            return (_file_version(status),)
+                return tuple(file_version(path.stat()) for path in _frame_paths(self.path))
+            return (file_version(status),)
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class InMemory(Media):
+    """The bytes of a video file."""
+
+    content: bytes = dataclasses.field(repr=False)
+
+    @property
+    def name(self) -> str:
+        return f"A video of {len(self.content):,} bytes"
+
+    def open(self) -> Footage:
+        file = Encoded(self.name, content=self.content)
+        return _footage(file, scan(file))
+
+    def digest(self) -> int:
+        return short_digest(self.content)
 
 
 def read_frames(path: str | os.PathLike[str], indices: Sequence[int] | np.ndarray) -> np.ndarray:
@@ -95,9 +112,8 @@ def read_frames(path: str | os.PathLike[str], indices: Sequence[int] | np.ndarra
     return footage.read(indices.tolist())
 
 
-def _file_version(status: os.stat_result) -> tuple[int, ...]:
-    """Changes with every write: the change time moves even when the modification time is put back."""
-    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+def _footage(file: Encoded, index: VideoIndex) -> Footage:
+    return Footage(index.clock, index.geometry, functools.partial(decode_frames, file, index), index.truncated)
 
 
 def _frame_paths(folder: str) -> list[Path]:

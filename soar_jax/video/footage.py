@@ -3,6 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import ClassVar
 
 import av
 import cv2
@@ -25,6 +26,7 @@ class Footage:
     geometry: Geometry
     decode: Callable[[list[int]], Iterator[av.VideoFrame]]  # takes distinct, ascending frame numbers
     truncated: bool = False
+    has_own_size: ClassVar[bool] = True  # noise has none: it is drawn at any size, and resampling would smooth it
 
     @property
     def frames(self) -> int:

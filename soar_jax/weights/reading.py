@@ -1,5 +1,6 @@
 """Fetches pretrained weights and reads them as a state dict, without running any code that a file holds."""
 
+import contextlib
 import dataclasses
 import re
 from collections.abc import Iterator, Mapping
@@ -11,11 +12,22 @@ import pooch
 import safetensors
 
 from soar_jax.runtime.errors import SoarError
-from soar_jax.runtime.storage import AnyPath, cache_dir, file_digest, fingerprint, is_saved, load_arrays, save_arrays
+from soar_jax.runtime.storage import (
+    AnyPath,
+    cache_dir,
+    file_digest,
+    file_version,
+    fingerprint,
+    is_saved,
+    load_arrays,
+    replacing,
+    save_arrays,
+)
 from soar_jax.runtime.terminal import warn
 from soar_jax.weights.pth import UnsafePickleError, load_checkpoint
 
 _HUB_FILE = "model.safetensors"
+_LARGE_FILE = 2**26  # bytes
 
 
 @dataclasses.dataclass(frozen=True)
@@ -68,7 +80,7 @@ def read_weights(location: str, key: str, kept: AnyPath | None = None) -> Weight
         return Weights({name: copy[name] for name in copy if name != "digest"}, str(copy["digest"]), origin, location)
     try:
         path = _fetch(location)
-        digest = file_digest(path)
+        digest = _remembered_digest(path)
     except (OSError, ValueError) as error:
         raise SoarError(
             f"Cannot get the weights {origin}: {str(error).strip().splitlines()[0]}\n"
@@ -93,6 +105,21 @@ def keep_weights(weights: Weights, folder: AnyPath) -> None:
     if not is_saved(path := _copy_of(weights.location, folder), weights.digest):
         arrays = {name: values.astype(np.float32) for name, values in weights.state_dict.items()}
         save_arrays(path, arrays | {"digest": np.array(weights.digest)}, weights.digest)
+
+
+def _remembered_digest(path: Path) -> str:
+    """Reading gigabytes takes seconds, so the digest of a large file is kept until that file is written to."""
+    status = path.stat()
+    if status.st_size < _LARGE_FILE:
+        return file_digest(path)
+    name = fingerprint(str(path.resolve()), file_version(status))
+    with contextlib.suppress(OSError):
+        if re.fullmatch("[0-9a-f]{64}", kept := (cache_dir("digests") / name).read_text()):
+            return kept
+    digest = file_digest(path)
+    with contextlib.suppress(OSError), replacing(cache_dir("digests") / name) as scratch:
+        scratch.write_text(digest)
+    return digest
 
 
 def _copy_of(location: str, folder: AnyPath) -> AnyPath:

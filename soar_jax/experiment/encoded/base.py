@@ -77,7 +77,8 @@ class EncodedRun(abc.ABC):
         try:
             found = videos()
         except TrainingVideosError:
-            if hosts.on_leader(lambda: is_saved(path, self._older_key(identity))):  # a run must outlive its videos
+            others = self._other_keys(how, identity)
+            if hosts.on_leader(lambda: any(is_saved(path, key) for key in others)):  # a run must outlive its videos
                 return
             raise
 
@@ -101,6 +102,6 @@ class EncodedRun(abc.ABC):
         arrays.pop("features", None)
         return EncodedSet({key: arrays.pop(key) for key in _ABOUT_VIDEOS}, arrays)
 
-    def _older_key(self, identity: str) -> str:
-        """The key under which an earlier release saved the same set, if it could."""
-        return "none"
+    @abc.abstractmethod
+    def _other_keys(self, how: SetPass, identity: str) -> list[str]:
+        """The keys of saved features that will do for a set whose videos have gone."""

@@ -1,14 +1,18 @@
 """A run of the method `focus`: frozen encoders, and a head that is fitted anew whenever it is needed."""
 
 import functools
+import itertools
+from collections.abc import Iterator
 from pathlib import PurePosixPath
 
+import jax.numpy as jnp
 import numpy as np
 
 from soar_jax.config import flatten
 from soar_jax.data.holdout import cross_validation_groups
 from soar_jax.data.motion.flow import mirrored
 from soar_jax.data.motion.viewer import MotionViewer
+from soar_jax.data.video_sets import VideoSet
 from soar_jax.experiment.encoded.base import EncodedRun, EncodedSet, HeadFit
 from soar_jax.experiment.encoded.pictures import TokenPictures
 from soar_jax.experiment.encoded.twins import FROZEN, PASTED, SLID, STILLED, TwinPlan, pasting_keeps_actions, plan_twins
@@ -16,15 +20,15 @@ from soar_jax.experiment.set_pass import SetPass
 from soar_jax.experiment.training_videos import TrainingVideos, TrainingVideosError
 from soar_jax.experiment.workdir import Run, Workdir
 from soar_jax.inference.compiled import CompiledEncoder
-from soar_jax.inference.feature_cache import KeyedEncoder
+from soar_jax.inference.converted import load_converted
+from soar_jax.inference.feature_cache import KeyedEncoder, encode_videos
 from soar_jax.inference.model_files import ModelFiles
 from soar_jax.inference.stored import LargeWeights, StoredModel, to_files
 from soar_jax.models.encoders.focus import Flow, MovingTokens
-from soar_jax.models.variables import assign
 from soar_jax.report.gallery import Pictures
 from soar_jax.runtime import hosts
-from soar_jax.runtime.devices import compute_dtype
-from soar_jax.runtime.errors import SoarError, some_of
+from soar_jax.runtime.devices import transformer_dtype
+from soar_jax.runtime.errors import SoarError, UnreadableVideoError, some_of
 from soar_jax.runtime.storage import Arrays, fingerprint, load_arrays
 from soar_jax.scoring.focus import FocusHead, Rows, fit_focus, motionless_classes
 from soar_jax.scoring.judge import Judge
@@ -50,15 +54,13 @@ class FocusRun(EncodedRun):
         tokens = MovingTokens.sized_for(weights.shapes, weights.origin)
         self._encoders = [tokens, flow := Flow()]
 
-        def load() -> None:  # only if some video is not in the cache
-            assign(tokens, tokens.import_weights(weights.state_dict, weights.origin))
-
-        dtype = compute_dtype(run.config.model.precision)
+        # All hosts must take the same, since it is part of their features' keys.
+        dtype = jnp.dtype(hosts.on_leader(lambda: transformer_dtype(run.config.model.precision).name))
+        load = functools.partial(load_converted, tokens, weights, dtype)  # only if some video is not in the cache
         workers = run.config.data.workers
         keyed = [KeyedEncoder(CompiledEncoder(tokens, MotionViewer(), dtype, load=load), weights.digest)]
-        self._pass = SetPass(
-            [*keyed, KeyedEncoder(CompiledEncoder(flow, MotionViewer(), dtype), "")], MotionViewer(), workers
-        )
+        keyed_flow = KeyedEncoder(CompiledEncoder(flow, MotionViewer(), jnp.dtype("float32")), "")
+        self._pass = SetPass([*keyed, keyed_flow], MotionViewer(), workers)
         self._frozen_pass = SetPass(keyed, MotionViewer(frozen=True), workers)
         self._outliers = [name for name in run.parts if name != "train"]
         self.digest = fingerprint(weights.digest, run.parts, _RECIPE)
@@ -131,6 +133,11 @@ class FocusRun(EncodedRun):
         frozen = twins[FROZEN][0].features["appearance"][:, 0] if FROZEN in twins else parts[0].appearance[:0]
         return Rows(*map(np.concatenate, zip(*parts, strict=True))), frozen, parted
 
+    def encode_others(self, videos: VideoSet) -> Iterator[Arrays | UnreadableVideoError]:
+        """Yields the features of each readable video of a set that the run does not keep."""
+        rows = np.flatnonzero(videos.digests).tolist()
+        return encode_videos(self._pass.encoders, self._pass.viewer, videos, rows, self._pass.workers)
+
     def model_files(self, judge: Judge) -> ModelFiles:
         assert isinstance(judge.head, FocusHead)
         kept = np.unique(np.concatenate([stream.landmark_rows for stream in judge.head.streams.values()]))
@@ -171,9 +178,13 @@ class FocusRun(EncodedRun):
         before, after = ({name: x[each[moves]] for name, x in held_out.items()} for each in (whole, slid))
         return before, after
 
-    def _older_key(self, identity: str) -> str:
-        tokens, flow = self._pass.encoders
-        return fingerprint(fingerprint([tokens.key(self._pass.viewer), flow.key(self._pass.viewer, 1)]), identity)
+    def _other_keys(self, how: SetPass, identity: str) -> list[str]:
+        """Another machine may have used another precision, and an earlier release had the flow's first version."""
+        choices = [
+            [encoder.key(how.viewer, version, dtype) for version in (0, 1) for dtype in ("float32", "bfloat16")]
+            for encoder in how.encoders
+        ]
+        return [fingerprint(fingerprint(keys), identity) for keys in itertools.product(*choices)]
 
 
 def _rows(videos: EncodedSet, labels: np.ndarray | int, groups: np.ndarray, twin_kind: str = "") -> Rows:

@@ -91,10 +91,10 @@ class NetworkRun(EncodedRun):
         model = StoredModel(judge, flatten(self.run.config), self.frozen_encoders, self.recognizer, head_name)
         return to_files(model, self.digest)
 
-    def _older_key(self, identity: str) -> str:
+    def _other_keys(self, how: SetPass, identity: str) -> list[str]:
         """The first release's features differ only for videos with an uneven clock."""
         clip = dataclasses.asdict(self.viewer.clip)
-        return fingerprint((1, self.digest, clip, self.viewer.clips, self.viewer.crops, self._dtype.name), identity)
+        return [fingerprint((1, self.digest, clip, self.viewer.clips, self.viewer.crops, self._dtype.name), identity)]
 
     def _frozen(self, kind: type[Encoder], checkpoint: Variables) -> Encoder:
         if not kind.weights_setting:

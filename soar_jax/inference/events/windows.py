@@ -20,7 +20,7 @@ from soar_jax.video.timed import TimedFrame, as_footage
 
 # In seconds.
 _QUIET = 0.8  # without motion, a stretch is over
-_LEAD = 0.3  # is shown before and after a stretch, as trimmed clips have some
+LEAD = 0.3  # is shown before and after a stretch, as trimmed clips have some
 _GLIMPSE = 1.2  # into a stretch, a stream gets a first answer
 _STILL_WINDOW = 1.0
 _BETWEEN_STILL_WINDOWS = 30.0
@@ -137,7 +137,7 @@ class _Cutter:
         has_glimpse = self.last.time - stretch.start > _GLIMPSE - TOLERANCE
         if has_glimpse and not stretch.is_glimpsed and stretch.covered is None:
             stretch.is_glimpsed = True
-            yield self._cut(Kind.GLIMPSE, stretch.start, stretch.start - _LEAD, self.last.end)
+            yield self._cut(Kind.GLIMPSE, stretch.start, stretch.start - LEAD, self.last.end)
         if self._is_long(stretch):
             while (end := self._next_window_end(stretch)) < stretch.end + TOLERANCE:
                 yield self._slide(stretch, end)
@@ -148,7 +148,7 @@ class _Cutter:
             return
         yield from self._end_stillness(stretch.start)
         if stretch.covered is None:
-            yield self._cut(Kind.WINDOW, stretch.start, stretch.start - _LEAD, stretch.end + _LEAD)
+            yield self._cut(Kind.WINDOW, stretch.start, stretch.start - LEAD, stretch.end + LEAD)
         elif stretch.end - stretch.covered > self._window / 4 + TOLERANCE:
             yield self._slide(stretch, stretch.end)
         yield Cut(Mark(Kind.STOP, stretch.end, self.last.end))
@@ -196,9 +196,9 @@ class _Cutter:
 
     def _forget(self) -> None:
         if self._stretch is None:
-            needed = self.last.time - (_STILL_WINDOW if self._attention is Attention.STILLS_TOO else _LEAD)
+            needed = self.last.time - (_STILL_WINDOW if self._attention is Attention.STILLS_TOO else LEAD)
         elif self._stretch.covered is None:
-            needed = self._stretch.start - _LEAD
+            needed = self._stretch.start - LEAD
         else:
             needed = self._stretch.covered - self._window
         while self._frames[0].time < needed - TOLERANCE:

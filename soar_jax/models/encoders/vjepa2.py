@@ -13,7 +13,7 @@ from flax import nnx
 from soar_jax.models.pixels import IMAGENET
 from soar_jax.models.variables import StateDict, VariablePath, Variables, refuse_misfit
 
-_TUBELET = (3, 2, 16, 16)  # colours, frames, rows and columns
+TUBELET = (3, 2, 16, 16)  # colours, frames, rows and columns
 _HEAD_WIDTH = 64
 _EPSILON = 1e-6
 _LONGEST_PERIOD = 10_000.0
@@ -55,19 +55,19 @@ class Block(nnx.Module):
     def __call__(self, tokens: jax.Array, cosines: jax.Array, sines: jax.Array, dtype: jnp.dtype) -> jax.Array:
         """Updates `tokens` [B * N, width], given the cosines and sines [B, N, 1, 64] of their angles.
 
-        The products take `dtype`, and the residual stream stays in float32.
+        The products with the weights take `dtype`, and all else is in float32.
         """
 
         def linear(layer: Any, x: jax.Array) -> jax.Array:
-            return x.astype(dtype) @ layer.kernel[...].astype(dtype) + layer.bias[...].astype(dtype)
+            kernel = layer.kernel[...].astype(dtype)
+            return jnp.dot(x.astype(dtype), kernel, preferred_element_type=jnp.float32) + layer.bias[...]
 
         by_head = (*cosines.shape[:2], -1, _HEAD_WIDTH)
         normalised = self.attention_norm(tokens)
         queries = _rotate(linear(self.query, normalised).reshape(by_head), cosines, sines)
         keys = _rotate(linear(self.key, normalised).reshape(by_head), cosines, sines)
         values = linear(self.value, normalised).reshape(by_head)
-        # In float32, which costs little on so few tokens, and which GPUs of every age can do.
-        attended = jax.nn.dot_product_attention(*(x.astype(jnp.float32) for x in (queries, keys, values)))
+        attended = jax.nn.dot_product_attention(queries, keys, values)
         tokens = tokens + linear(self.output, attended.reshape(tokens.shape))
         hidden = jax.nn.gelu(linear(self.expand, self.mlp_norm(tokens)), approximate=False)
         return tokens + linear(self.contract, hidden)
@@ -77,9 +77,8 @@ class Vjepa2(nnx.Module):
     """Encodes tubelets at given positions. The blocks' variables are stacked, so that only one block is compiled."""
 
     def __init__(self, sizes: Sizes, *, rngs: nnx.Rngs) -> None:
-        self.embedding = nnx.Linear(int(np.prod(_TUBELET)), sizes.width, rngs=rngs)
-        block_keys = jax.random.split(rngs.params(), sizes.depth)
-        self.blocks = nnx.vmap(lambda key: Block(sizes, rngs=nnx.Rngs(key)))(block_keys)
+        self.embedding = tubelet_embedding(sizes, rngs)
+        self.blocks = stacked_blocks(sizes, rngs)
 
     @classmethod
     def sized_for(cls, shapes: Mapping[str, tuple[int, ...]], most_blocks: int, origin: str) -> Self:
@@ -103,15 +102,7 @@ class Vjepa2(nnx.Module):
         """
         batch, count, _ = pixels.shape
         colours = IMAGENET.normalise(pixels.reshape(batch * count, -1, 3).astype(jnp.float32))
-        embedded = self.embedding(colours.reshape(batch * count, -1))
-        angles = _rotary_angles(positions, _HEAD_WIDTH)
-        cosines, sines = jnp.cos(angles), jnp.sin(angles)
-        structure, stacked = nnx.split(self.blocks)
-
-        def step(tokens: jax.Array, variables: nnx.State) -> tuple[jax.Array, None]:
-            return nnx.merge(structure, variables)(tokens, cosines, sines, dtype), None
-
-        return jax.lax.scan(step, embedded, stacked)[0].reshape(batch, count, -1)
+        return run_blocks(self.blocks, self.embedding(colours.reshape(batch, count, -1)), positions, dtype)
 
     def torch_shapes(self) -> dict[str, tuple[int, ...]]:
         """Lists the hub's keys that it needs, with their shapes there."""
@@ -120,7 +111,7 @@ class Vjepa2(nnx.Module):
             shape = variable.shape[path[0] == "blocks" :][::-1]
             is_convolution = path == ("embedding", "kernel")
             shapes |= dict.fromkeys(
-                _torch_keys(path, variable.shape), (shape[0], *_TUBELET) if is_convolution else shape
+                _torch_keys(path, variable.shape), (shape[0], *TUBELET) if is_convolution else shape
             )
         return shapes
 
@@ -128,7 +119,7 @@ class Vjepa2(nnx.Module):
         """Translates the hub's weights, one tensor at a time to spare memory."""
         values = {}
         for path, variable in nnx.to_flat_state(nnx.state(self)):
-            values[path] = array = _aligned_empty(variable.shape)
+            values[path] = array = np.empty(variable.shape, np.float32)
             parts = array if path[0] == "blocks" else [array]
             for key, part in zip(_torch_keys(path, variable.shape), parts, strict=True):
                 tensor = state_dict[key]
@@ -136,6 +127,31 @@ class Vjepa2(nnx.Module):
                     tensor = np.moveaxis(tensor, 1, -1).reshape(len(tensor), -1)
                 _copy_transposed(tensor, part)
         return values
+
+
+def tubelet_embedding(sizes: Sizes, rngs: nnx.Rngs) -> nnx.Linear:
+    """Makes the layer that takes a tubelet's normalised values, by frame, row, column and colour, to a token."""
+    return nnx.Linear(int(np.prod(TUBELET)), sizes.width, rngs=rngs)
+
+
+def stacked_blocks(sizes: Sizes, rngs: nnx.Rngs) -> Block:
+    """Makes `sizes.depth` blocks as one, whose variables have a leading axis."""
+    return nnx.vmap(lambda key: Block(sizes, rngs=nnx.Rngs(key)))(jax.random.split(rngs.params(), sizes.depth))
+
+
+def run_blocks(
+    blocks: Block, tokens: jax.Array, positions: jax.Array, dtype: jnp.dtype, remat: bool = False
+) -> jax.Array:
+    """Takes float32 `tokens` [B, N, width] at `positions` [B, N, 3] through stacked blocks."""
+    angles = _rotary_angles(positions, _HEAD_WIDTH)
+    cosines, sines = jnp.cos(angles), jnp.sin(angles)
+    structure, stacked = nnx.split(blocks)
+
+    def step(rows: jax.Array, variables: nnx.State) -> tuple[jax.Array, None]:
+        return nnx.merge(structure, variables)(rows, cosines, sines, dtype), None
+
+    rows, _ = jax.lax.scan(jax.checkpoint(step) if remat else step, jax.lax.collapse(tokens, 0, 2), stacked)
+    return rows.reshape(tokens.shape)
 
 
 def _torch_keys(path: VariablePath, shape: tuple[int, ...]) -> list[str]:
@@ -152,14 +168,6 @@ def _copy_transposed(source: np.ndarray, target: np.ndarray) -> None:
         target[..., start : start + 16] = source[start : start + 16].T
 
 
-def _aligned_empty(shape: tuple[int, ...]) -> np.ndarray:
-    """Allocates float32 on a 64-byte boundary, which JAX on a CPU adopts without a copy."""
-    size = 4 * int(np.prod(shape))
-    memory = np.empty(size + 64, np.uint8)
-    start = -memory.ctypes.data % 64
-    return memory[start : start + size].view(np.float32).reshape(shape)
-
-
 def _rotary_angles(positions: jax.Array, head_width: int) -> jax.Array:
     """Returns the angles [B, N, 1, head_width] for `positions` [B, N, 3]: a third of the channels for each axis."""
     count = head_width // 6
@@ -173,4 +181,4 @@ def _rotary_angles(positions: jax.Array, head_width: int) -> jax.Array:
 def _rotate(heads: jax.Array, cosines: jax.Array, sines: jax.Array) -> jax.Array:
     """Turns each pair of neighbouring channels of `heads` [B, N, heads, head width]."""
     quarter_turn = jnp.stack([-heads[..., 1::2], heads[..., ::2]], axis=-1).reshape(heads.shape)
-    return (heads * cosines + quarter_turn * sines).astype(heads.dtype)
+    return heads * cosines + quarter_turn * sines

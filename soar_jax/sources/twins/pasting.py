@@ -7,8 +7,8 @@ import zlib
 from collections.abc import Iterator
 
 import av
+import cv2
 import numpy as np
-from scipy import ndimage
 
 from soar_jax.runtime.errors import SoarError, UnreadableVideoError
 from soar_jax.runtime.storage import short_digest
@@ -19,7 +19,7 @@ from soar_jax.video.footage import Footage
 from soar_jax.video.media import Video
 from soar_jax.video.pictures import Geometry
 
-_LEAST_CHANGE = 20.0  # of 255, in any channel
+_LEAST_CHANGE = 20  # of 255, in any channel
 _BLUR = 1 / 64  # of the short side: it drops specks, closes holes and softens the seam
 
 
@@ -39,7 +39,7 @@ class Pasted(Twin):
             return [median_picture(each, size) for each in (action, scene)]
 
         def decode(numbers: list[int]) -> Iterator[av.VideoFrame]:
-            for _, frame in action.rgb(numbers, size):
+            for _, frame in action.rgb_bytes(numbers, size):
                 yield av.VideoFrame.from_ndarray(_paste(frame, *backgrounds()), "rgb24")
 
         return Footage(action.clock, Geometry(size), decode, action.truncated)
@@ -84,11 +84,12 @@ def with_backdrops(videos: list[Video], scenes: list[Video], same_class: bool) -
 
 
 def _paste(frame: np.ndarray, background: np.ndarray, backdrop: np.ndarray) -> np.ndarray:
-    """Keeps an RGB frame [H, W, 3] where it differs from its own background, and shows the backdrop elsewhere."""
-    changed = np.abs(frame - background).max(-1) > _LEAST_CHANGE
-    nearby = ndimage.gaussian_filter(changed.astype(np.float32), _BLUR * min(changed.shape))
-    opacity = (5 * nearby - 1).clip(0, 1)[..., None]
-    return (opacity * frame + (1 - opacity) * backdrop).round().astype(np.uint8)
+    """Keeps a uint8 RGB frame [H, W, 3] where it differs from its own background, and shows the backdrop elsewhere."""
+    changed = functools.reduce(np.maximum, cv2.split(cv2.absdiff(frame, background))) > _LEAST_CHANGE
+    spread = _BLUR * min(changed.shape)
+    nearby = cv2.GaussianBlur(changed.astype(np.float32), (0, 0), spread, borderType=cv2.BORDER_REFLECT)
+    opacity = (5 * nearby - 1).clip(0, 1)
+    return cv2.blendLinear(frame, backdrop, opacity, 1 - opacity)
 
 
 def _same_recording(video: Video, other: Video) -> bool:

@@ -24,7 +24,7 @@ class Stilled(Twin):
     def open(self) -> Footage:
         footage = self.original.open()
         size = footage.geometry.shrunk(LARGEST_SIDE)
-        picture = median_picture(footage, size, _MEDIAN_FRAMES if self.emptied else 1).round().astype(np.uint8)
+        picture = median_picture(footage, size, _MEDIAN_FRAMES if self.emptied else 1)
 
         def decode(numbers: list[int]) -> Iterator[av.VideoFrame]:
             return (av.VideoFrame.from_ndarray(picture, "rgb24") for _ in numbers)
@@ -36,6 +36,6 @@ class Stilled(Twin):
 
 
 def median_picture(footage: Footage, size: Size, count: int = _MEDIAN_FRAMES) -> np.ndarray:
-    """Returns the median RGB [H, W, 3] of frames that are spread over a video, which is its background."""
+    """Returns the median uint8 RGB [H, W, 3] of frames that are spread over a video, which is its background."""
     numbers = [(2 * k + 1) * footage.frames // (2 * count) for k in range(count)]
-    return np.median([frame for _, frame in footage.rgb(numbers, size)], axis=0)
+    return np.median([frame for _, frame in footage.rgb_bytes(numbers, size)], axis=0).round().astype(np.uint8)

@@ -1,0 +1,1 @@
+"""Looking through what a `focus` model does not know, and teaching it."""
