@@ -20,7 +20,7 @@ from soar_jax.data.preprocess import rgb_clips
 from soar_jax.data.raw import RawClip, canvas_side
 from soar_jax.inference.compiled import CompiledEncoder
 from soar_jax.models.encoders.recognizers import RecognizerEncoder
-from soar_jax.runtime.devices import compute_dtype
+from soar_jax.runtime.devices import compute_dtype, transformer_dtype
 from soar_jax.runtime.memory import restart_with_tuned_allocator
 from soar_jax.training.methods import METHODS
 from soar_jax.training.networks import Architecture, TrainedNetworks
@@ -53,19 +53,21 @@ def random_batch(case: Case) -> Batch:
     return Batch(clips, labels, rng.dirichlet(np.ones(SCENES), count).astype(np.float32))
 
 
-def random_weights(model: TrainedNetworks) -> dict[tuple[Any, ...], np.ndarray]:
+def random_weights(model: nnx.Module) -> dict[tuple[Any, ...], np.ndarray]:
     rng, weights = np.random.default_rng(0), {}
     for path, variable in nnx.to_flat_state(nnx.state(model)):
         shape = variable.shape
-        spread = (shape[0] if path[0] == "decoder" else np.prod(shape[:-1])) ** -0.5 if len(shape) > 1 else 0.1
+        is_kernel = len(shape) > 1 and path[-1] not in ("scale", "bias")  # a transformer's are stacked
+        spread = (shape[0] if path[0] == "decoder" else np.prod(shape[:-1])) ** -0.5 if is_kernel else 0.1
         weights[path] = np.float32(spread) * rng.standard_normal(shape, np.float32) + (path[-1] in ("scale", "var"))
     return weights
 
 
 def time_matmul() -> None:
     side, dtype = (2048, jnp.float32) if jax.default_backend() == "cpu" else (8192, jnp.bfloat16)
-    matrix, product = jnp.ones((side, side), dtype), jax.jit(jnp.matmul)
-    about = {"flops": 2 * side**3, "platform": jax.default_backend()}
+    matrix, product = jax.random.normal(jax.random.key(0), (side, side), dtype), jax.jit(jnp.matmul)
+    about = {"flops": 2 * side**3, "platform": jax.default_backend(), "device": jax.devices()[0].device_kind}
+    about["has_bfloat16"] = transformer_dtype("auto") == jnp.bfloat16
     serve(lambda: product(matrix, matrix).block_until_ready().size, lambda: about)
 
 
@@ -86,10 +88,11 @@ def time_network(case: Case) -> None:
         learner = Learner(shape, StepOptions.of(settings), 100, mesh)
         state = jax.block_until_ready(learner.initial_state(0, weights))
         weights.clear()
+        placed = learner.shard(batch)  # as PyTorch's clips are; in training, that overlaps with the step before
 
         def run() -> float:
             nonlocal state
-            state, metrics = jax.block_until_ready(learner.step(state, learner.shard(batch)))
+            state, metrics = jax.block_until_ready(learner.step(state, placed))
             return float(metrics["loss"])
     else:
         for path, variable in nnx.to_flat_state(nnx.state(model)):
@@ -99,12 +102,14 @@ def time_network(case: Case) -> None:
         forward = CompiledEncoder(RecognizerEncoder(model.recognizer), feed, dtype, mesh)
         size = min(forward.batch_size, case.clips)
         parts = [RawClip(*(x[start : start + size] for x in batch.clips)) for start in range(0, case.clips, size)]
+        parts = jax.device_put(parts)
 
         def run() -> float:
             return float(np.linalg.norm(np.concatenate([forward(part)["logits"] for part in parts])))
 
     def summary() -> Result:
-        seconds = timeit.repeat(lambda: prepare(batch.clips).block_until_ready(), repeat=5, number=1)
+        clips = jax.device_put(batch.clips)
+        seconds = timeit.repeat(lambda: prepare(clips).block_until_ready(), repeat=5, number=1)
         memory = {"peak_bytes": stats["peak_bytes_in_use"]} if (stats := jax.devices()[0].memory_stats()) else {}
         return memory | {"preprocess_seconds": float(np.median(seconds)), "version": f"JAX {jax.__version__}"}
 

@@ -1,8 +1,9 @@
 """Our training step, inference and loader beside their PyTorch and MMAction2 equivalents, in one run.
 
-python benchmarks/run.py [--json] [--quick] [--videos=FOLDER] [model] [loader] [backbones] [batches]
+python benchmarks/run.py [--json] [--quick] [--videos=FOLDER] [parity] [model] [encoder] [loader] [backbones] [batches]
 
-The model parts need only JAX, Flax, Optax and PyTorch. The loader part needs the package with its bench extra.
+None of these parts downloads anything. On an accelerator, `parity` first checks its values against the CPU's. The
+loader needs the package with its bench extra, and the rest only JAX, Flax, Optax, PyTorch and `transformers`.
 """
 
 import argparse
@@ -15,11 +16,13 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
+from parity import check_parity
 from timing import Case, Result, race
 
 _FRAMES = {"i3d_r50": 32, "r3d_50": 8, "tsm_r50": 8, "slowfast_r50": 32, "tpn_r50": 8, "resnet18": 8}
 _AGREEMENT = {"float32": 1e-3, "bfloat16": 5e-2}  # of the first loss, or of the logits' norm
-_PARTS = ("model", "loader", "backbones", "batches")
+_USUAL_PARTS = ("parity", "model", "encoder", "loader")
+_PARTS = (*_USUAL_PARTS, "backbones", "batches")
 
 
 def say(text: str) -> None:
@@ -38,7 +41,7 @@ def torch_settings(case: Case, gpu: bool, thorough: bool) -> list[str]:
 
 def compare_networks(case: Case, gpu: bool, thorough: bool, rounds: int) -> Result:
     with tempfile.TemporaryDirectory() as folder:
-        settings = {"ours": "bfloat16", "ours float32": ""} if gpu else {"ours": ""}
+        settings = {"ours": "bfloat16" if gpu else ""}
         settings |= {
             f"PyTorch {words.replace('count', '')}".strip(): words for words in torch_settings(case, gpu, thorough)
         }
@@ -65,7 +68,7 @@ def compare_networks(case: Case, gpu: bool, thorough: bool, rounds: int) -> Resu
         # Of the plain network's arithmetic, so a way that needs fewer products can pass 100%.
         result["matmul_share"] = plain["flops"] / result["seconds"] / (product["flops"] / product["seconds"])
         say(
-            f"  {name:42} {result['seconds']:7.3f} s {result['peak_bytes'] / 1e9:5.1f} GB, "
+            f"  {name:42} {result['seconds']:7.4f} s {result['peak_bytes'] / 1e9:5.1f} GB, "
             f"compiled in {result['compile_seconds']:3.0f} s, {result['matmul_share']:4.0%} of "
             f"{product['flops'] / product['seconds'] / 1e9:.0f} GFLOP/s, value {result['value']:.5g}"
         )
@@ -74,6 +77,39 @@ def compare_networks(case: Case, gpu: bool, thorough: bool, rounds: int) -> Resu
     speedup = theirs[best]["seconds"] / ours["seconds"]
     say(f"  {speedup:.2f}x the fastest. Ours includes {ours['preprocess_seconds']:.3f} s of preprocessing.")
     return {"case": dataclasses.asdict(case), "contenders": results, "fastest": best, "speedup": speedup}
+
+
+def compare_encoders(clips: int, machine: Result, thorough: bool, rounds: int) -> Result:
+    precision = "bfloat16" if machine["has_bfloat16"] else "float32"
+    settings = {"ours": "ours malloc", "transformers float32": "malloc"}
+    settings[f"transformers {precision}"] = f"malloc {precision}"
+    if thorough:
+        settings[f"transformers {precision} compile"] = f"malloc {precision} compile"
+    if thorough and machine["platform"] == "cpu" and importlib.util.find_spec("onnxruntime"):
+        settings["ONNX Runtime float32"] = "malloc onnx"
+    with tempfile.TemporaryDirectory() as folder:
+        cases = {name: Case("encoder", clips=clips, setting=words, folder=folder) for name, words in settings.items()}
+        results = race({name: ("encoder_contender.py", case) for name, case in cases.items()}, rounds)
+    plain = results["transformers float32"]
+    say(f"\nencoder: V-JEPA 2 on {clips} x 96 tokens; {results['ours']['version']}, {plain['version']}")
+    for name, result in results.items():
+        say(f"  {name:42} {1000 * result['seconds'] / clips:8.2f} ms a clip, value {result['value']:.5g}")
+        if abs(result["value"] / plain["value"] - 1) > _AGREEMENT[precision]:
+            raise SystemExit(f"{name} does not compute what plain `transformers` does, so the times mean nothing.")
+    best = min((name for name in results if name != "ours"), key=lambda name: results[name]["seconds"])
+    speedup = results[best]["seconds"] / results["ours"]["seconds"]
+    say(f"  {speedup:.2f}x the fastest.")
+    return {"contenders": results, "fastest": best, "speedup": speedup}
+
+
+def compare_values(device: str) -> None:
+    say(f"\nparity: the relative error of {device} against the CPU")
+    rows = check_parity()
+    for row in rows:
+        errors = ", ".join(f"{kind} {error:.1e}" for kind, error in row["errors"].items())
+        say(f"  {row['network']:14} {row['precision']:9} {errors}{'' if row['agree'] else '   TOO LARGE'}")
+    if not all(row["agree"] for row in rows):
+        raise SystemExit("The accelerator does not give the CPU's values.")
 
 
 def compare_loaders(videos: Path | None, rounds: int) -> Result:
@@ -115,19 +151,22 @@ def generate_videos(folder: Path) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("parts", nargs="*", metavar="PART", help=f"of {', '.join(_PARTS)} (default: the first two)")
+    parser.add_argument("parts", nargs="*", metavar="PART", help=f"of {', '.join(_PARTS)} (default: the first four)")
     parser.add_argument("--json", action="store_true", help="print the results as JSON, and the tables to stderr")
     parser.add_argument("--quick", action="store_true", help="leave out torch.compile, which takes minutes")
     parser.add_argument("--rounds", type=int, default=7, help="timed turns of each contender (default: 7)")
     parser.add_argument("--videos", type=Path, help="a folder of videos for the loader (default: generated ones)")
     options = parser.parse_args()
-    if set(parts := options.parts or _PARTS[:2]) - set(_PARTS) or options.rounds < 1:
+    if set(parts := options.parts or _USUAL_PARTS) - set(_PARTS) or options.rounds < 1:
         parser.error(f"the parts are {', '.join(_PARTS)}, and there is at least one round")
     if not options.videos and "SOAR_TEST_DATA" in os.environ:
         options.videos = Path(os.environ["SOAR_TEST_DATA"], "data", "originals", "ucf101")
 
-    gpu = race({"probe": ("jax_contender.py", Case("matmul"))}, 1)["probe"]["platform"] != "cpu"
+    machine = race({"probe": ("jax_contender.py", Case("matmul"))}, 1)["probe"]
+    gpu = machine["platform"] != "cpu"
     results: Result = {}
+    if "parity" in parts and gpu:
+        compare_values(machine["device"])
     if "model" in parts:
         cases = {
             "train_step": Case("train", method="soar", clips=16 if gpu else 2),
@@ -136,6 +175,8 @@ def main() -> None:
         results |= {
             name: compare_networks(case, gpu, not options.quick, options.rounds) for name, case in cases.items()
         }
+    if "encoder" in parts:
+        results["encoder"] = compare_encoders(16 if gpu else 4, machine, not options.quick, options.rounds)
     if "loader" in parts and all(importlib.util.find_spec(module) for module in ("decord", "soar_jax")):
         results["loader"] = compare_loaders(options.videos, options.rounds)
     elif "loader" in parts:

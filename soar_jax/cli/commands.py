@@ -227,7 +227,7 @@ def _local(path: str) -> Path:
 def _start_process(options: Namespace, workdir: str = "") -> None:
     """Process-wide settings, which a library call must not impose on its caller."""
     from soar_jax.runtime import hosts
-    from soar_jax.runtime.devices import keep_compilations
+    from soar_jax.runtime.devices import keep_compilations, refuse_idle_gpu
     from soar_jax.runtime.storage import as_path, cache_dir, is_remote
 
     meeting = [vars(options).get(name) for name in ("coordinator", "processes", "process_id")]
@@ -241,5 +241,6 @@ def _start_process(options: Namespace, workdir: str = "") -> None:
     keep_compilations(
         str(as_path(workdir) / "compilations" if shared else cache_dir("compilations")), bounded=not shared
     )
+    refuse_idle_gpu()
     if not hosts.is_leader():
         sys.stdout = Path(os.devnull).open("w")  # noqa: SIM115

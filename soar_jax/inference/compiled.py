@@ -10,7 +10,7 @@ from flax import nnx
 from jax.sharding import Mesh
 
 from soar_jax.models.encoders import Encoder
-from soar_jax.runtime.devices import data_mesh, replicated, split_along
+from soar_jax.runtime.devices import data_mesh, is_on_cpu, products_for, replicated, split_along
 
 Features = dict[str, jax.Array]
 _CLIPS_PER_ACCELERATOR = 16
@@ -47,7 +47,7 @@ class CompiledEncoder:
         self._load = load
         self._mesh = (mesh or data_mesh()).local_mesh
         cpu_clips = 3 if viewer.count % 3 == 0 else encoder.cpu_clips  # so that one video's views need no padding
-        self.batch_size = self._mesh.size * (cpu_clips if jax.default_backend() == "cpu" else _CLIPS_PER_ACCELERATOR)
+        self.batch_size = self._mesh.size * (cpu_clips if is_on_cpu() else _CLIPS_PER_ACCELERATOR)
         # A second size costs a second compilation, which only a large encoder repays.
         self.small_batch_size = self._mesh.size if encoder.is_large else self.batch_size
 
@@ -67,7 +67,8 @@ class CompiledEncoder:
         @jax.jit
         def encode(leaves: list[jax.Array], clips: Any) -> Features:
             encoder = nnx.merge(graph, jax.tree.unflatten(structure, leaves))
-            features = encoder(viewer.to_input(clips), dtype)
+            with products_for(dtype):
+                features = encoder(viewer.to_input(clips), dtype)
             halved = {name: features[name].clip(-_LARGEST_HALF, _LARGEST_HALF) for name in encoder.halved}
             return features | {name: values.astype(jnp.float16) for name, values in halved.items()}
 

@@ -8,7 +8,7 @@ import numpy as np
 from flax import nnx
 
 from soar_jax.models.encoders import Encoder
-from soar_jax.models.variables import Variables, assign
+from soar_jax.models.variables import VariablePath, Variables, assign
 from soar_jax.runtime.storage import cache_dir, fingerprint, replacing
 from soar_jax.weights.reading import Weights
 
@@ -20,7 +20,7 @@ def load_converted(encoder: Encoder, weights: Weights, dtype: jnp.dtype) -> None
     types = {path: dtype if path[-1] == "kernel" else np.float32 for path, _ in nnx.to_flat_state(nnx.state(encoder))}
     key = fingerprint(_FORMAT, encoder.name, encoder.version, weights.digest, dtype.name)
 
-    def file_of(path: tuple[str, ...]) -> Path:
+    def file_of(path: VariablePath) -> Path:
         return cache_dir("encoders") / key / f"{'.'.join(path)}.npy"
 
     def mapped() -> Variables:

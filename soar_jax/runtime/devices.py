@@ -1,6 +1,9 @@
 """The data-parallel mesh, the precision that suits the hardware, and the compilation cache."""
 
+import contextlib
 import functools
+import importlib.metadata
+import os
 from pathlib import Path
 
 import jax
@@ -8,8 +11,29 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import AxisType, Mesh, NamedSharding
 
+from soar_jax.runtime.errors import SoarError
+
 _CACHE_BYTES = 2**31
+_DEVICE_FILES = Path("/dev")
 _AMPERE = 8.0  # the first compute capability with bfloat16
+
+
+def is_on_cpu() -> bool:
+    """Tells whether networks run on the CPU, and not on an accelerator."""
+    return jax.default_backend() == "cpu"
+
+
+def refuse_idle_gpu() -> None:
+    """Raises an error if JAX was installed for the GPU that is here, but has fallen back to the CPU."""
+    is_chosen = os.environ.get("JAX_PLATFORMS") or os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
+    if is_chosen or not any(_DEVICE_FILES.glob("nvidia[0-9]*")):
+        return
+    plugins = importlib.metadata.entry_points(group="jax_plugins")
+    if any("cuda" in plugin.name for plugin in plugins) and is_on_cpu():
+        raise SoarError(
+            "This machine has a GPU, but JAX cannot use it. The `cuda` extra needs NVIDIA's driver 580 or newer; "
+            "with an older one, install the `cuda12` extra instead. To run on the CPU all the same, set JAX_PLATFORMS=cpu."
+        )
 
 
 def data_mesh() -> Mesh:
@@ -41,9 +65,14 @@ def compute_dtype(precision: str) -> jnp.dtype:
 
 def transformer_dtype(precision: str) -> jnp.dtype:
     """Does the same for a frozen transformer. Its work is large matrix products, which newer CPUs speed up too."""
-    if precision == "auto" and jax.default_backend() == "cpu" and _cpu_multiplies_bfloat16():
+    if precision == "auto" and is_on_cpu() and _cpu_multiplies_bfloat16():
         return jnp.dtype("bfloat16")
     return compute_dtype(precision)
+
+
+def products_for(dtype: jnp.dtype) -> contextlib.AbstractContextManager[None]:
+    """Makes float32 mean float32 in what is traced within. Accelerators would round a product's factors otherwise."""
+    return jax.default_matmul_precision("highest") if dtype == jnp.float32 else contextlib.nullcontext()
 
 
 @functools.cache
@@ -58,3 +87,5 @@ def keep_compilations(folder: str, bounded: bool) -> None:
         jax.config.update("jax_compilation_cache_dir", folder)
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
         jax.config.update("jax_compilation_cache_max_size", _CACHE_BYTES if bounded else -1)
+        if "://" in folder:  # XLA would put its own GPU caches there too, and cannot reach a bucket
+            jax.config.update("jax_persistent_cache_enable_xla_caches", "none")

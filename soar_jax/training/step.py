@@ -15,7 +15,7 @@ from soar_jax.data.preprocess import rgb_clips
 from soar_jax.data.raw import RawClip
 from soar_jax.losses.scene import SceneBalance
 from soar_jax.models.variables import VariablePath, assign
-from soar_jax.runtime.devices import replicated, split_along
+from soar_jax.runtime.devices import compute_dtype, products_for, replicated, split_along
 from soar_jax.training.networks import Architecture, TrainedNetworks
 from soar_jax.training.objective import Metrics, objective
 from soar_jax.training.optimizer import make_optimizer
@@ -99,7 +99,8 @@ class Learner:
             return (optax.tree.add_scale(total, 1 / count, gradient), rest), metrics
 
         start = (optax.tree.zeros_like(state.params), state.rest)
-        (gradient, rest), metrics = jax.lax.scan(accumulate, start, (batch, keys), unroll=count == 1)
+        with products_for(compute_dtype(self._architecture.losses.precision)):
+            (gradient, rest), metrics = jax.lax.scan(accumulate, start, (batch, keys), unroll=count == 1)
         updates, optimizer = self._optimizer.update(gradient, state.optimizer, state.params)
         metrics = jax.tree.map(jnp.mean, metrics)
         metrics |= {"gradient_norm": optax.tree.norm(gradient), "learning_rate": self._schedule(state.step)}

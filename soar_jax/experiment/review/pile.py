@@ -40,7 +40,8 @@ def list_files(sources: Sequence[str]) -> list[Video]:
         for video in read_videos(source):
             if not isinstance(video.media, File):
                 raise SoarError(f"{source} does not consist of video files, so decisions could not refer to it.")
-            videos[file] = video._replace(media=(file := absolute_file(video)))
+            file = absolute_file(video)
+            videos[file] = video._replace(media=file)
     _check_count(len(videos))
     return list(videos.values())
 
@@ -63,7 +64,8 @@ def gather(videos: list[Video], encoded: FocusRun, model: Model, tell: Tell) -> 
             rows += [row] * len(found)
     _check_count(len(clips))
 
-    kept, features = [], []
+    kept: list[Video] = []
+    features = []
     unreadable = [f"{name}: {reason}" for name, reason in given.faults.by_id().items()]
     results = encoded.encode_others(VideoSet(clips, given.digests[rows], given.faults, given.versions[rows]))
     for clip, result in zip(clips, results, strict=True):

@@ -85,8 +85,8 @@ class Transformer(Backbone):
         return values
 
     def _run(self, stages: range, tokens: jax.Array, dtype: jnp.dtype) -> jax.Array:
-        positions = np.indices(tokens.shape[1:4]).reshape(3, -1).T
-        positions = jnp.broadcast_to(positions, (tokens.shape[0], *positions.shape))
+        grid = np.indices(tokens.shape[1:4]).reshape(3, -1).T
+        positions = jnp.broadcast_to(grid, (tokens.shape[0], *grid.shape))
         rows = jax.lax.collapse(tokens, 1, 4)
         for stage in stages:
             rows = run_blocks(self.stages[stage], rows, positions, dtype, self.remat)
