@@ -35,19 +35,23 @@ def prepare(options: Namespace, overrides: Overrides) -> None:
 
 
 def evaluate(options: Namespace, overrides: Overrides) -> None:
-    """Measures a run, and writes its report."""
+    """Measures a run or an export, and writes its report."""
     _start_process(options)
     from soar_jax.experiment.evaluate import evaluate
+    from soar_jax.experiment.exports.measuring import evaluate_export
+    from soar_jax.experiment.exports.opening import is_export
 
-    evaluate(options.workdir, overrides)
+    (evaluate_export if is_export(options.workdir) else evaluate)(options.workdir, overrides)
 
 
 def calibrate(options: Namespace, overrides: Overrides) -> None:
-    """Gives a run's model a new threshold."""
+    """Gives the model of a run or an export a new threshold."""
     _start_process(options)
+    from soar_jax.experiment.exports.calibrating import calibrate_export
+    from soar_jax.experiment.exports.opening import is_export
     from soar_jax.experiment.recalibrate import recalibrate
 
-    recalibrate(options.workdir, overrides)
+    (calibrate_export if is_export(options.workdir) else recalibrate)(options.workdir, overrides)
     say("`predict` uses it from now on. `evaluate` brings the report up to date.")
 
 

@@ -13,7 +13,7 @@ from soar_jax.data.overlap import Overlap
 from soar_jax.data.video_sets import VideoSet
 from soar_jax.experiment.choices import can_be_stored, method_of, scores_of
 from soar_jax.experiment.encoded import open_encoders
-from soar_jax.experiment.encoded.base import EncodedRun
+from soar_jax.experiment.encoded.base import EncodedRun, EncodedSet
 from soar_jax.experiment.fitting import (
     Fitted,
     encode_sets,
@@ -40,6 +40,7 @@ from soar_jax.runtime.terminal import say
 from soar_jax.scoring.analysis import Analysis, Subset, analyse
 from soar_jax.scoring.events import Comparison, event_metrics
 from soar_jax.scoring.judge import Judge
+from soar_jax.scoring.metrics import doubts
 from soar_jax.scoring.outputs import Outputs
 from soar_jax.scoring.threshold import Calibration
 from soar_jax.sources.listing import named_sources
@@ -110,6 +111,30 @@ def evaluate_sets(
     return hosts.on_leader(conclude)
 
 
+def describe_sets(
+    encoded: dict[str, EncodedSet], overlaps: list[Overlap], passed_over: dict[str, list[str]]
+) -> dict[str, Any]:
+    """Returns the entries of metrics.json that say which videos were measured."""
+    about = {name: each.about for name, each in encoded.items()}
+    return {
+        "format": METRICS_FORMAT,
+        "videos": {name: len(each["ids"]) for name, each in about.items()},
+        "unreadable": {name: dict(each["unreadable"].tolist()) for name, each in about.items()},
+        "passed_over": {name: sentences for name, sentences in passed_over.items() if sentences},
+        "overlap": [overlap._asdict() for overlap in overlaps],
+        "listings": {name: fingerprint(each["ids"].tolist(), each["labels"].tolist()) for name, each in about.items()},
+    }
+
+
+def _suspects(train: Outputs, labels: np.ndarray, classes: list[str]) -> list[dict[str, str]]:
+    """The training videos that a model without them takes for another class, the clearest cases first."""
+    return [
+        {"id": str(train.ids[row]), "label": classes[labels[row]], "answer": classes[rival]}
+        for row, rival, margin in doubts(train.logits[:, 0], labels)
+        if margin > 0
+    ]
+
+
 def _deploy(trained: EncodedRun, judge: Judge, add: Callable[[Draft, ModelFiles], None] | None) -> None:
     if not can_be_stored(trained.run.config):
         say("No model is saved for `predict`, which needs a built-in head, encoders and config.calibration.score.")
@@ -137,21 +162,15 @@ def _measure(
     passed_over = run.passed_over | {
         name: list(videos.passed_over) for name, videos in sets.items() if name != "test" or config.data.test
     }
-    counts = {name: len(videos.ids) for name, videos in outputs.items()}
-    counts |= {f"unknown/{name}": len(outputs[subset.parent].ids[subset.rows]) for name, subset in subsets.items()}
     views = outputs["test"].logits.shape[1]
     crops = min(config.test.crops, views)
-    metrics = analysis.metrics | {
-        "format": METRICS_FORMAT,
-        "step": trained.step,
-        "views": {"clips": views // crops, "crops": crops},
-        "videos": counts,
-        "unreadable": {name: dict(each.about["unreadable"].tolist()) for name, each in encoded.items()},
-        "passed_over": {name: sentences for name, sentences in passed_over.items() if sentences},
-        "overlap": [overlap._asdict() for overlap in overlaps],
-        "notes": notes + _notes(trained, judge),
-        "listings": {name: fingerprint(each.ids.tolist(), each.labels.tolist()) for name, each in outputs.items()},
-    }
+    metrics = analysis.metrics | describe_sets(encoded, overlaps, passed_over)
+    metrics["videos"] |= {f"unknown/{name}": len(outputs[part.parent].ids[part.rows]) for name, part in subsets.items()}
+    metrics["step"] = trained.step
+    metrics["views"] = {"clips": views // crops, "crops": crops}
+    metrics["notes"] = notes + _notes(trained, judge)
+    if not method_of(config).trains_network:  # only then are the training videos' answers held-out ones
+        metrics["suspects"] = _suspects(outputs["train"], reference.classes, run.classes)
     if judge.head:
         metrics |= judge.head.describe()
     if recordings:

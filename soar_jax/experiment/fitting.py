@@ -24,7 +24,7 @@ from soar_jax.scoring.judge import Judge, kept_scores, outputs_of
 from soar_jax.scoring.outputs import Outputs
 from soar_jax.scoring.scores import Reference, fit_score
 from soar_jax.scoring.threshold import calibrate
-from soar_jax.sources.classes import class_numbers, plain_spelling
+from soar_jax.sources.classes import class_numbers
 from soar_jax.sources.listing import check_classes
 
 
@@ -111,13 +111,7 @@ def fit_judge(trained: EncodedRun, known: TrainingVideos, names: list[str], scen
     for name, each in encoded.items():
         if scenes and name != "calibration":
             scene_features[name] = scenes.features(name, each.about["rows"])
-        outputs[name] = dataclasses.replace(
-            outputs_of(each.features, head),
-            ids=each.about["ids"],
-            labels=each.about["labels"],
-            groups=np.array([plain_spelling(group) for group in each.about["groups"].tolist()]),
-            scene_features=scene_features.get(name),
-        )
+        outputs[name] = dataclasses.replace(each.outputs(head), scene_features=scene_features.get(name))
 
     labels = np.array(class_numbers(outputs["train"].labels.tolist(), classes))
     reference = Reference(outputs["train"], labels, classifier, evidence_of(config), config.model.dropout)

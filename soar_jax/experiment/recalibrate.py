@@ -47,7 +47,7 @@ def recalibrate(workdir: str | Path, overrides: dict[str, str]) -> None:
         fitted = fit_judge(trained, known, names, None)
 
         say(fitted.judge.calibration.describe())
-        _show_effect({"Before": previous, "After": fitted.judge}, fitted.encoded)
+        show_effect({"Before": previous, "After": fitted.judge}, fitted.encoded)
         for sentence in (sentence for overlap in overlaps for sentence in overlap.describe()):
             warn(f"Warning: {sentence}")
         with publishing(folder.path) as draft:
@@ -100,7 +100,8 @@ def _previous_judge(trained: EncodedRun) -> Judge | None:
     return None
 
 
-def _show_effect(judges: dict[str, Judge | None], saved: dict[str, EncodedSet]) -> None:
+def show_effect(judges: dict[str, Judge | None], saved: dict[str, EncodedSet]) -> None:
+    """Prints what the judges "Before" and "After" make of some known videos, and of any unknown ones."""
     unknown = [name for name in saved if name.startswith("unknown/")]
     known = "test" if "test" in saved else "calibration"
     columns = {}

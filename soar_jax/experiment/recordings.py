@@ -60,6 +60,11 @@ def compare_timelines(model: Model, recordings: list[Recording]) -> list[Compari
     return comparisons
 
 
+def known_events(recordings: list[Recording], classes: list[str]) -> list[Video]:
+    """Returns the events that are of one of the `classes`, as clips."""
+    return [row for recording in recordings for row in recording.rows if _known_class(row.label, classes)]
+
+
 def overlap_notes(recordings: list[Recording], train: Roster) -> list[str]:
     """Says which recordings the model has partly trained on."""
     groups = {plain_spelling(group) for group in train.groups.tolist()} - {""}

@@ -24,9 +24,8 @@ from soar_jax.runtime.terminal import say
 from soar_jax.sources.decisions import Decision
 from soar_jax.training.logs import LOG, TENSORBOARD
 
-FORMAT = (
-    3  # of run.json and the checkpoints beside it; version 1 lacks the last three fields of a `Run`, and 2 the last
-)
+# Of run.json and the checkpoints beside it. Version 1 lacks the last three fields of a `Run`, and version 2 the last.
+FORMAT = 3
 METRICS_FORMAT = 1  # of metrics.json and curves.json
 
 # What evaluation may change, because the weights do not depend on it. Videos are compared by content, not by path.

@@ -18,6 +18,7 @@ from soar_jax.scoring.outputs import Outputs
 from soar_jax.scoring.threshold import Calibration
 
 _CONFUSIONS_LISTED = 8
+_SUSPECTS_LISTED = 20
 _PATH_KEYS = (
     "data.",
     "extension",
@@ -74,6 +75,7 @@ def write_report(
             feature_map=_uri(figures.feature_map(known_features, analysis.truths, unknown_features, run.classes)),
             training=_uri(figures.training(run.log)),
             timelines=_uri(timelines(run.recordings)),
+            most_suspects=_SUSPECTS_LISTED,
             most_recordings=MOST_RECORDINGS,
             mistakes=gallery.mistakes(analysis, outputs, run.classes, pictures),
             strip=gallery.strip(analysis.truths, outputs, pictures),

@@ -34,7 +34,7 @@ def cautions(metrics: dict[str, Any]) -> list[str]:
     sentences = [f"{sentence}. The figures are not those of new videos." for sentence in overlap_sentences(metrics)]
     if untested := metrics["untested_classes"]:
         sentences.append(f"The accuracy says nothing of {some_of(untested)}: there is no test video of that class.")
-    if unlearned := metrics["unlearned_classes"]:
+    if unlearned := metrics.get("unlearned_classes"):
         sentences.append(
             f"The model names no video of {some_of(unlearned)} rightly, not even those that it trained on."
         )
@@ -83,6 +83,8 @@ def summary(metrics: dict[str, Any]) -> str:
         lines.append(f"It rejects {rejected} of {name.removeprefix('unknown/')}.")
     if "events" in metrics:
         lines += ["", *event_lines(metrics["events"])]
+    if suspects := [each["id"] for each in metrics.get("suspects", [])]:
+        lines.append(f"Cross-validation doubts the label of {len(suspects)} training video(s): {some_of(suspects)}")
     for name, reasons in metrics["unreadable"].items():
         if reasons:
             lines.append(f"Not counted: {len(reasons)} unreadable video(s) of {name}: {some_of(list(reasons))}")

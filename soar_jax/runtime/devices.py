@@ -32,7 +32,7 @@ def refuse_idle_gpu() -> None:
     if any("cuda" in plugin.name for plugin in plugins) and is_on_cpu():
         raise SoarError(
             "This machine has a GPU, but JAX cannot use it. The `cuda` extra needs NVIDIA's driver 580 or newer; "
-            "with an older one, install the `cuda12` extra instead. To run on the CPU all the same, set JAX_PLATFORMS=cpu."
+            "with an older one, install the `cuda12` extra instead. To run on the CPU, set JAX_PLATFORMS=cpu."
         )
 
 

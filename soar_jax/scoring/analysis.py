@@ -8,6 +8,7 @@ import numpy as np
 
 from soar_jax.runtime.errors import SoarError
 from soar_jax.scoring import intervals, metrics, rules, scene_bias
+from soar_jax.scoring.judge import Judge
 from soar_jax.scoring.openness import open_macro_f1, training_thresholds
 from soar_jax.scoring.outputs import Outputs
 from soar_jax.scoring.scores import Reference, ScoreMaker, fit_score
@@ -52,14 +53,43 @@ def analyse(
     `sets` has "train", "test", any "shifted", "calibration" and "unknown/NAME".
     """
     scores = _score(sets, reference, score_makers, default)
-    rankings = {
-        name: rules.ranking(videos, reference.evidence)[:, :5] for name, videos in sets.items() if name != "train"
-    }
+    thresholds = {score: training_thresholds(values) for score, values in scores["train"].items()}
+    if calibration and calibration.independent:
+        for score, values in scores["calibration"].items():
+            thresholds[score]["calibrated"] = conformal_threshold(values, calibration.rejection)
+    analysis = _analyse_scores(sets, scores, thresholds, reference.evidence, classes, default, subsets, calibration)
+    named = rules.ranking(sets["train"], reference.evidence)[:, 0]
+    unlearned = np.setdiff1d(reference.classes, named[named == reference.classes])
+    analysis.metrics["unlearned_classes"] = [classes[number] for number in unlearned]
+    return analysis
+
+
+def analyse_judge(sets: dict[str, Outputs], judge: Judge) -> Analysis:
+    """Does the same for a stored model, without its training videos, by its own score and threshold alone."""
+    calibration = judge.calibration
+    if not calibration.independent:  # it was set on the test videos of its own run, and these are others
+        calibration = calibration._replace(source="calibration")
+    score = calibration.score
+    scores = {name: {score: np.asarray(judge.scorer(videos), np.float64)} for name, videos in sets.items()}
+    thresholds = {score: {"calibrated": calibration.threshold}}
+    return _analyse_scores(sets, scores, thresholds, judge.evidence, judge.classes, score, {}, calibration)
+
+
+def _analyse_scores(
+    sets: dict[str, Outputs],
+    scores: dict[str, dict[str, np.ndarray]],
+    thresholds: dict[str, dict[str, float]],
+    evidence: str | None,
+    classes: list[str],
+    default: str,
+    subsets: dict[str, Subset],
+    calibration: Calibration | None,
+) -> Analysis:
+    rankings = {name: rules.ranking(videos, evidence)[:, :5] for name, videos in sets.items() if name != "train"}
     truths = {
         name: np.array(class_numbers(sets[name].labels.tolist(), classes)) for name in {"test", "shifted"} & set(sets)
     }
-    closed = {name: _closed_set(sets[name], rankings[name], truth, reference) for name, truth in truths.items()}
-    thresholds = {score: training_thresholds(values) for score, values in scores["train"].items()}
+    closed = {name: _closed_set(sets[name], rankings[name], truth, evidence) for name, truth in truths.items()}
     results: dict[str, Any] = closed["test"] | {
         "score": default,
         "unknown": {},
@@ -74,10 +104,6 @@ def analyse(
     threshold = calibration.threshold if calibration and calibration.independent else thresholds[deciding]["train_95"]
     results["classes"] = by_class(scores["test"][deciding] > threshold, answers["test"], truths["test"], classes)
     results["untested_classes"] = [name for name in classes if name not in results["classes"]]
-    named = rules.ranking(sets["train"], reference.evidence)[:, 0]
-    results["unlearned_classes"] = [
-        classes[number] for number in np.setdiff1d(reference.classes, named[named == reference.classes])
-    ]
     if calibration:
         results["calibration"] = calibration._asdict()
     if calibration and calibration.independent:
@@ -87,8 +113,6 @@ def analyse(
         results["rejected_intervals"] = {
             name: intervals.accuracy_interval(flags, sets[name].groups) for name, flags in rejected.items()
         }
-        for score, values in scores["calibration"].items():
-            thresholds[score]["calibrated"] = conformal_threshold(values, calibration.rejection)
     analysis = Analysis(results, {}, scores, answers, truths["test"], whole | subsets, deciding, threshold)
     for name, subset in analysis.unknown_sets.items():
         _open_set(analysis, name, subset, sets, len(classes))
@@ -125,13 +149,13 @@ def _score(
     return scores
 
 
-def _closed_set(videos: Outputs, ranking: np.ndarray, truths: np.ndarray, reference: Reference) -> dict[str, Any]:
+def _closed_set(videos: Outputs, ranking: np.ndarray, truths: np.ndarray, evidence: str | None) -> dict[str, Any]:
     right = ranking[:, 0] == truths
     return {
         "accuracy": float(right.mean()),
         "accuracy_interval": intervals.accuracy_interval(right, videos.groups),
         "top5": float((ranking == truths[:, None]).any(1).mean()),
-        "calibration_error": metrics.calibration_error(rules.probabilities(videos, reference.evidence).max(1), right),
+        "calibration_error": metrics.calibration_error(rules.probabilities(videos, evidence).max(1), right),
     }
 
 
@@ -156,16 +180,17 @@ def _open_set(analysis: Analysis, name: str, subset: Subset, sets: dict[str, Out
             )
             for kind, threshold in results["thresholds"][score].items()
         }
-        at_95 = open_f1["train_95"]
-        at_max = open_f1["train_max"]
-        drawn = open_f1.get("calibrated", at_95)
+        drawn = open_f1["calibrated" if "calibrated" in open_f1 else "train_95"]
         results["unknown"][name][score] = metrics.detection_metrics(known, unknown) | {
             "aupr_1to5": metrics.aupr_at_ratio(known, unknown, 5),
             "oscr": metrics.oscr(known, known_answers == analysis.truths, unknown),
-            "open_f1": at_95.mean,
-            "open_f1_spread": at_95.spread,
-            "open_f1_at_train_max": at_max.mean,
         }
+        if "train_95" in open_f1:
+            results["unknown"][name][score] |= {
+                "open_f1": open_f1["train_95"].mean,
+                "open_f1_spread": open_f1["train_95"].spread,
+                "open_f1_at_train_max": open_f1["train_max"].mean,
+            }
         if "calibrated" in open_f1:
             results["unknown"][name][score]["open_f1_calibrated"] = drawn.mean
         results["separation"][name][score] = metrics.symmetric_kl(known, unknown)

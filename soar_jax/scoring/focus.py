@@ -29,6 +29,7 @@ _GENTLENESS = 5.0  # of the erasure: a still direction with this many times the 
 _TEMPERATURES = np.geomspace(2, 20, 12)
 _HALF_OUTPUT_SIZE = 10  # videos of a class at which its outputs are taken to reach half of their height
 _FEWEST_COUNTED = 3  # so that a lone video does not get a huge gain
+_SAME_VIDEO = 0.9999  # the likeness of the flow, which no precision changes
 _NO_SUPPORT = -1.0  # of a view that no stream judges, and the least of any other
 
 
@@ -142,6 +143,13 @@ class FocusHead:
             self.weight_of(name) ** 0.5 * self.streams[name].points(features[_INPUTS[name]][:, 0]) for name in names
         )
         return unit(np.hstack(list(points)))
+
+    def has_seen(self, features: Arrays) -> np.ndarray:
+        """Tells for each of N videos, by its features [N, 1, ...], whether it is one of the landmarks."""
+        moves = ~features["is_still"][:, 0]
+        if "flow" not in self.streams:
+            return np.zeros_like(moves)
+        return moves & (self.streams["flow"].likeness(features["flow"][:, 0]).max(1) > _SAME_VIDEO)
 
     def nearest_rows(self, features: Arrays) -> np.ndarray:
         """Orders the fitted rows that are landmarks by their likeness to one view, whose features are [1, 1, ...]."""

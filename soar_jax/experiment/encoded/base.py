@@ -3,7 +3,7 @@
 import abc
 import dataclasses
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -16,7 +16,9 @@ from soar_jax.report.gallery import Pictures
 from soar_jax.runtime import hosts
 from soar_jax.runtime.errors import SoarError
 from soar_jax.runtime.storage import Arrays, fingerprint, is_saved, read_arrays, save_arrays
-from soar_jax.scoring.judge import Head, Judge
+from soar_jax.scoring.judge import Head, Judge, outputs_of
+from soar_jax.scoring.outputs import Outputs
+from soar_jax.sources.classes import plain_spelling
 from soar_jax.video.media import Video
 
 _ABOUT_VIDEOS = ("ids", "labels", "groups", "scenes", "rows", "unreadable")  # in a saved set
@@ -28,6 +30,22 @@ class EncodedSet:
 
     about: Arrays  # see `_ABOUT_VIDEOS`; "rows" has the videos' numbers in their set
     features: Arrays  # the encoders' [N, views, ...]
+
+    @classmethod
+    def of(cls, videos: VideoSet, rows: np.ndarray, features: Arrays) -> Self:
+        """Describes the videos with the numbers `rows`, whose features these are."""
+        about = {
+            f"{field}s": np.array([getattr(videos.videos[row], field) or "" for row in rows])
+            for field in ("id", "label", "group", "scene")
+        }
+        unreadable = np.array(list(videos.faults.by_id().items()), str).reshape(-1, 2)
+        return cls(about | {"rows": rows, "unreadable": unreadable}, features)
+
+    def outputs(self, head: Head | None) -> Outputs:
+        """Computes the videos' logits, and gives them their names."""
+        groups = np.array([plain_spelling(group) for group in self.about["groups"].tolist()])
+        unnamed = outputs_of(self.features, head)
+        return dataclasses.replace(unnamed, ids=self.about["ids"], labels=self.about["labels"], groups=groups)
 
 
 class HeadFit(NamedTuple):
@@ -85,14 +103,10 @@ class EncodedRun(abc.ABC):
         def finish(rows: np.ndarray, features: Arrays) -> None:
             if broken := [key for key in ("logits", "appearance") if not np.isfinite(features.get(key, 0)).all()]:
                 raise SoarError(f"The weights give {broken[0]} for {name} that are not finite. They are unusable.")
-            about = {
-                f"{field}s": np.array([getattr(found.videos[row], field) or "" for row in rows])
-                for field in ("id", "label", "group", "scene")
-            }
-            about["unreadable"] = np.array(list(found.faults.by_id().items()), str).reshape(-1, 2)
+            about = EncodedSet.of(found, rows, features).about
             if "view_features" in features:
                 about["features"] = features["view_features"].mean(1, dtype=np.float32)  # for those who read the file
-            save_arrays(path, features | about | {"rows": rows}, key)
+            save_arrays(path, features | about, key)
 
         how.run(found, self.folder.outputs / "pieces" / name, f"Encoding {name}", finish)
 

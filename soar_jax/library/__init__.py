@@ -1,0 +1,1 @@
+"""`soar_jax.train` and `soar_jax.evaluate`: the commands as functions, for a program or a notebook."""
