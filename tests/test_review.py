@@ -175,7 +175,8 @@ def test_a_misfiled_video_is_listed_first_and_can_be_corrected(studio, tmp_path)
     suspect = metrics_of(tmp_path / "run")["suspects"][0]
     assert suspect == {"id": "bounce/stray.mp4", "label": "bounce", "answer": "left"}
     review = opened(tmp_path / "run")
-    assert review.layout.cards[first := review.layout.doubted[0]].name == "bounce/stray.mp4"
+    first = review.layout.doubted[0]
+    assert review.layout.cards[first].name == "bounce/stray.mp4"
     review.decide({first: "left"})
     updated(review)
     assert review.status().before.accuracy < review.layout.figures.accuracy == 1

@@ -48,6 +48,8 @@ def list_files(sources: Sequence[str]) -> list[Video]:
 
 def gather(videos: list[Video], encoded: FocusRun, model: Model, tell: Tell) -> Pile:
     """Cuts the long videos into events, and encodes all. Both are cached for each video."""
+    if not videos:
+        return Pile([], {}, [])
     tell(f"Checking {len(videos)} videos")
     workers = encoded.run.config.data.workers
     given = verify("reviewed", videos, workers, tolerance=1)
