@@ -13,11 +13,11 @@ from soar_jax.runtime.errors import SoarError
 _MMACTION = "https://download.openmmlab.com/mmaction/recognition/"
 KINETICS_WEIGHTS = {
     "i3d_r50": _MMACTION + "i3d/{0}/{0}_20200725-24eb54cc.pth".format("i3d_r50_dense_256p_32x2x1_100e_kinetics400_rgb"),
-    "tsm_r50": _MMACTION + "tsm/{0}/{0}_20200727-e1e0c785.pth".format("tsm_r50_dense_256p_1x1x8_100e_kinetics400_rgb"),
+    "tsm_r50": _MMACTION + "tsm/{0}/{0}_20210701-e3e5e97f.pth".format("tsm_r50_dense_1x1x8_100e_kinetics400_rgb"),
     "slowfast_r50": _MMACTION
     + "slowfast/{0}/{0}_20200716-73547d2b.pth".format("slowfast_r50_8x8x1_256e_kinetics400_rgb"),
     "tpn_r50": _MMACTION
-    + "tpn/{0}/{0}_20200923-52629684.pth".format("tpn_imagenet_pretrained_slowonly_r50_8x8x1_150e_kinetics_rgb"),
+    + "tpn/{0}/{0}-44362b55.pth".format("tpn_imagenet_pretrained_slowonly_r50_8x8x1_150e_kinetics_rgb"),
     "r3d_50": "data/r3d50_K_200ep.pth",  # on Google Drive, so it has to be fetched by hand
 }
 

@@ -11,6 +11,7 @@ import safetensors.numpy
 from commands import soar
 from etils.epath import backend
 from fsspec.implementations.memory import MemoryFileSystem
+from gcsfs.retry import HttpError
 from runs import settings_for, train, weights
 from torch_reference import ImageResNet
 
@@ -104,3 +105,21 @@ def test_after_prepare_a_bare_machine_repeats_nothing(data, tmp_path, monkeypatc
         inputs.weights["model.weights"].state_dict["fc.weight"], ImageResNet(18, 10).fc.weight
     )
     assert inputs.network.labels(inputs.parts["train"], inputs.run.parts["train"]).sum() == 6
+
+
+def test_a_passing_fault_of_the_bucket_ends_neither_the_lease_nor_in_a_traceback(bucket, monkeypatch):
+    folder = as_path("gs://bucket/faulty")
+    write = type(folder).write_text
+
+    def refuse(*_):
+        raise HttpError({"code": 503, "message": "Backend Error"})
+
+    with locking.exclusive(folder, "taken"):
+        monkeypatch.setattr(type(folder), "write_text", refuse)
+        time.sleep(0.3)
+        monkeypatch.setattr(type(folder), "write_text", write)
+        with pytest.raises(soar_jax.SoarError, match="taken"), locking.exclusive(folder, "taken"):
+            pass
+    monkeypatch.setattr(type(folder), "exists", refuse)
+    status, output = soar("export", "--workdir", folder, "--out", "nowhere")
+    assert status == 1 and output.startswith("Error: The bucket cannot be used: Backend Error, 503")

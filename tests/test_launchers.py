@@ -2,6 +2,7 @@
 
 import json
 import os
+import subprocess
 import sys
 
 import pytest
@@ -28,18 +29,25 @@ if name == "sbatch":
             sys.exit(status)
 elif name == "scontrol":
     state.touch()
+elif name.startswith("ssh-"):
+    print("256", "SHA256:other" if name == "ssh-add" and (folder / "keyless").exists() else "SHA256:ours")
 elif "create" in words:
-    state.write_text("WAITING_FOR_RESOURCES")
+    state.write_text("WAITING_FOR_RESOURCES PROVISIONING PROVISIONING ACTIVE")
 elif "delete" in words:
+    if state.read_text().split()[0] in ("PROVISIONING", "SUSPENDING"):
+        sys.exit(1)
     state.unlink()
 elif "describe" in words and state.exists():
-    print(now := state.read_text())
-    state.write_text(now.replace("WAITING_FOR_RESOURCES", "ACTIVE"))
+    now, *later = state.read_text().split()
+    print(now)
+    state.write_text(" ".join(later or [now]))
+    if now != "ACTIVE" and (folder / "impatient").exists():
+        os.kill(os.getppid(), 2)
 elif name == "srun" or "launch/train.py" in " ".join(words):
     ending, *rest = (folder / "endings").read_text().split()
     (folder / "endings").write_text(" ".join(rest))
     if ending == "preempted" and name == "gcloud":
-        state.write_text("SUSPENDED")
+        state.write_text("SUSPENDING SUSPENDING SUSPENDING SUSPENDED")
     if ending == "failed":
         print({FAILURE_MARK!r})
     if ending == "cancelled":
@@ -50,7 +58,7 @@ elif name == "srun" or "launch/train.py" in " ".join(words):
 
 @pytest.fixture
 def launch(tmp_path, monkeypatch):
-    for name in ("gcloud", "sbatch", "srun", "scontrol"):
+    for name in ("gcloud", "sbatch", "srun", "scontrol", "ssh-add", "ssh-keygen"):
         (tmp_path / name).write_text(STAND_IN)
         (tmp_path / name).chmod(0o755)
     monkeypatch.setenv("PATH", f"{tmp_path}{os.pathsep}{os.environ['PATH']}")
@@ -62,7 +70,8 @@ def launch(tmp_path, monkeypatch):
         (tmp_path / "calls").write_text("")
         status = main([*arguments, *TRAINING])
         assert not (tmp_path / "hacked").exists()
-        return status, [json.loads(line) for line in (tmp_path / "calls").read_text().splitlines()]
+        calls = map(json.loads, (tmp_path / "calls").read_text().splitlines())
+        return status, [call for call in calls if not call[0].startswith("ssh-")]
 
     return run
 
@@ -86,6 +95,25 @@ def test_a_tpu_is_retried_only_after_a_loss_and_always_released(launch, tmp_path
     )
 
 
+def test_ctrl_c_again_and_again_while_it_is_provisioned_leaves_no_tpu(launch, tmp_path):
+    (tmp_path / "impatient").touch()
+    assert launch(tpu.main, TPU)[0] == 130 and not (tmp_path / "state").exists()
+
+
+def test_no_tpu_is_booked_that_nothing_could_be_copied_to(launch, tmp_path, capsys):
+    (tmp_path / "keyless").touch()
+    with pytest.raises(SystemExit):
+        launch(tpu.main, TPU)
+    assert "ssh-add ~/.ssh/google_compute_engine" in capsys.readouterr().err and not (tmp_path / "state").exists()
+
+
+def test_a_command_that_gcloud_repeats_starts_no_second_trainer(launch, tmp_path):
+    (script,) = (word for call in launch(tpu.main, TPU, "finished")[1] for word in call if "launch/train.py" in word)
+    (python := tmp_path / "soar" / ".venv" / "bin" / "python").parent.mkdir(parents=True)
+    python.symlink_to("/bin/echo")
+    assert [subprocess.run(["bash", "-c", script.removeprefix("--command=")]).returncode for _ in "12"] == [0, 76]
+
+
 def test_someone_elses_tpu_is_left_alone(launch, tmp_path):
     (tmp_path / "state").write_text("ACTIVE")
     status, calls = launch(tpu.main, TPU)
@@ -102,6 +130,7 @@ def test_a_slurm_job_is_requeued_only_after_a_loss(launch, endings, status):
         status,
         " scontrol ".join(["srun"] * len(endings.split())).split(),
     )
+    assert "--config.train.checkpoint_minutes=2" in calls[1]
     assert calls[1][-4:] == ["--distributed", *TRAINING[1:]] and {"--requeue", "--ntasks-per-node=4"} < set(calls[0])
 
 

@@ -55,8 +55,9 @@ def assert_same_with_gradients(ours, theirs, *arguments):
         ((4, 26, 30), (3, 7, 7, 3, 8), (1, 2, 2)),
     ],
 )
-@pytest.mark.parametrize("devices", [1, 4])
-def test_each_lowering_equals_a_3d_convolution(shape, kernel, stride, devices, monkeypatch):
+@pytest.mark.parametrize(("platform", "devices"), [("cpu", 1), ("cpu", 4), ("gpu", 1)])
+def test_each_lowering_equals_a_3d_convolution(shape, kernel, stride, platform, devices, monkeypatch):
+    monkeypatch.setattr(jax, "default_backend", lambda: platform)
     monkeypatch.setattr(jax, "device_count", lambda: devices)
     monkeypatch.setattr(conv2d, "_FEWEST_PRODUCTS", 0)
     monkeypatch.setattr(conv2d, "_CACHED_VALUES", 64)  # so that one device loops over the frames
@@ -81,7 +82,9 @@ def test_accelerators_get_native_convolution_gradients(platform, monkeypatch):
 
 
 @pytest.mark.parametrize(("size", "stride"), [((1, 3, 3), (2, 2, 2)), ((2, 1, 1), (2, 1, 1))])
-def test_max_pool_equals_pytorch_even_on_ties(size, stride):
+@pytest.mark.parametrize("platform", ["cpu", "gpu"])
+def test_max_pool_equals_pytorch_even_on_ties(size, stride, platform, monkeypatch):
+    monkeypatch.setattr(jax, "default_backend", lambda: platform)
     x = np.random.default_rng(0).integers(-3, 0, (2, 5, 7, 8, 3)).astype(np.float32)
     padding = [(k - 1) // 2 for k in size]
     assert_same_with_gradients(

@@ -174,7 +174,11 @@ def test_downloads_are_checked_and_kept(tmp_path):
         threading.Thread(target=server.serve_forever, daemon=True).start()
         address = f"http://127.0.0.1:{server.server_port}"
         read_weights(f"{address}/{good}", "model.weights")
-        for name, cause in (("w-abcdef00.pth", "checksum"), ("absent.pth", "404")):
+        for name in ("w-52629684.pth", "w-20200923.pth"):
+            (tmp_path / name).write_bytes((tmp_path / good).read_bytes())
+        read_weights(f"{address}/w-20200923.pth#sha256={file_digest(tmp_path / good)}", "model.weights")
+        wrong = dict.fromkeys(["w-abcdef00.pth", "w-52629684.pth", "w-20200923.pth#sha256=abcdef00"], "checksum")
+        for name, cause in (wrong | {"absent.pth": "404"}).items():
             with pytest.raises(SoarError, match=f"{cause}.*\n.*--config.model.weights=FILE"):
                 read_weights(f"{address}/{name}", "model.weights")
         server.shutdown()

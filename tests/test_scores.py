@@ -101,7 +101,7 @@ def test_feature_scores_equal_scikit_learn(per_class, features, k):
 
 
 def test_feature_scores_equal_pytorch_ood():
-    detectors = pytest.importorskip("pytorch_ood.detector", reason="pytorch-ood is an optional second reference")
+    detectors = pytest.importorskip("pytorch_ood.detector", reason="pytorch-ood is not installed")
     reference, sets = make_sets(CLASSES, per_class=60, views=1, evidence=None)
     videos, fit = sets["unknown/unknown"], (torch.tensor(reference.train.features), torch.tensor(reference.classes))
     points, logits = torch.tensor(videos.features), torch.tensor(videos.logits[:, 0])

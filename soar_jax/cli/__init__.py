@@ -44,7 +44,7 @@ def main(arguments: Sequence[str]) -> int:
             return options.run(options, overrides) or 0
     except BrokenPipeError:  # the reader, such as `head`, has had enough
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 128 + signal.SIGPIPE
+        return stopping.BROKEN_PIPE
     except (SoarError, OSError) as error:
         status = stopping.FAILED
         message = f"Error: {error}"
@@ -52,10 +52,14 @@ def main(arguments: Sequence[str]) -> int:
         status = stopping.PREEMPTED if isinstance(stop, stopping.Preempted) else stopping.INTERRUPTED
         message = "\nInterrupted. The same command carries on from what was saved."
     except Exception as error:
-        if not options.distributed:
+        from soar_jax.runtime.storage import is_bucket_fault  # here, as it brings in NumPy
+
+        if not (options.distributed or is_bucket_fault(error)):
             raise
         status = stopping.FAILED
         message = traceback.format_exc()
+        if is_bucket_fault(error):
+            message = f"Error: The bucket cannot be used: {error}\nThe same command carries on from what was saved."
         if isinstance(error, RuntimeError | ValueError) and any(
             sign in str(error).lower() for sign in _LOST_HOST_SIGNS
         ):

@@ -178,6 +178,9 @@ def check(options: Namespace, overrides: Overrides) -> int:
 def pack(options: Namespace, overrides: Overrides) -> None:
     """Writes a source as a TFDS data set."""
     data = _transcoding(options, overrides, "packing", ("data.workers", "data.tolerance"))
+    from soar_jax.sources.shards import load_readers
+
+    load_readers()
     from soar_jax.data.packing import pack
 
     folder = pack(options.source, options.name, options.short_side, data.workers, data.tolerance)

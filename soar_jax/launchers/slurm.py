@@ -10,6 +10,7 @@ from soar_jax.launchers.arguments import CHECKOUT, parse
 from soar_jax.runtime.stopping import FAILED, FAILURE_MARK, INTERRUPTED
 
 _WARNING_SECONDS = 180  # before the time limit, to finish a step and save
+_CHECKPOINT_MINUTES = 2  # at a preemption or a plain scancel, srun kills its tasks before they can save
 _USAGE_ERROR, _OUT_OF_MEMORY = 2, 253  # the second is srun's
 _SCRIPT = """#!/bin/bash
 restarts=${{SLURM_RESTART_COUNT:-0}}
@@ -37,7 +38,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     parser.add_argument("--sbatch", action="append", default=[], help="passed on, as in --sbatch=--partition=gpu")
     options = parse(parser, arguments)
 
-    training = [sys.executable, str(CHECKOUT / "launch" / "train.py"), "--distributed", *options.training]
+    often = f"--config.train.checkpoint_minutes={_CHECKPOINT_MINUTES}"  # the user's own comes later, and wins
+    training = [sys.executable, str(CHECKOUT / "launch" / "train.py"), often, "--distributed", *options.training]
     script = _SCRIPT.format(
         retries=options.retries,
         failed=FAILED,
@@ -55,6 +57,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if options.dry_run:
         print(f"{shlex.join(command)} <<'END_OF_JOB'\n{script}END_OF_JOB")
         return 0
+    print("To save and stop the job: scancel --signal=INT JOB", file=sys.stderr)
     try:
         return subprocess.run(command, input=script, text=True).returncode
     except FileNotFoundError:

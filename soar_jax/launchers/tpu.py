@@ -1,6 +1,7 @@
 """Trains on a Cloud TPU queued resource: creates it, installs this checkout, runs, and deletes it at the end."""
 
 import argparse
+import os
 import shlex
 import shutil
 import signal
@@ -9,6 +10,7 @@ import sys
 import tarfile
 import tempfile
 import time
+import uuid
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -19,6 +21,9 @@ from soar_jax.runtime.errors import SoarError
 _SHIPPED = ("soar_jax", "configs", "launch", "pyproject.toml", "README.md", "LICENSE")
 _POLL_SECONDS, _PATIENCE = 30.0, 10  # the second counts questions in a row that get no answer
 _WAITING = ("ACCEPTED", "CREATING", "WAITING_FOR_RESOURCES", "PROVISIONING")
+_PASSING = ("CREATING", "PROVISIONING", "SUSPENDING")  # in which it cannot be deleted
+_HANGING_UP = [signal.SIGHUP] if hasattr(signal, "SIGHUP") else []  # Windows has none
+_SSH_KEY = "~/.ssh/google_compute_engine"
 # The runtime's own Python can be too old.
 _INSTALL = (
     "mkdir -p soar && tar -xzf soar.tar.gz -C soar && cd soar && python3 -m pip install --quiet --target=.uv uv && "
@@ -44,10 +49,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
         parser.error("the workers get only this checkout, so put the config there and name it as configs/NAME.py")
     if not (options.dry_run or shutil.which("gcloud")):
         parser.error("there is no gcloud here; install the Google Cloud CLI")
+    if not options.dry_run and _agent_lacks_key():
+        parser.error(f"gcloud copies to a pod only if a running ssh-agent holds its key. Run: ssh-add {_SSH_KEY}")
     try:
         with (
             tempfile.TemporaryDirectory() as folder,
-            stopping.handling(stopping.raise_for, signal.SIGTERM, signal.SIGHUP),
+            stopping.handling(stopping.raise_for, signal.SIGTERM, *_HANGING_UP),
         ):
             with tarfile.open(archive := Path(folder, "soar.tar.gz"), "w:gz") as tar:
                 for name in _SHIPPED:
@@ -58,6 +65,17 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return stopping.FAILED
     except (KeyboardInterrupt, stopping.Preempted):
         return stopping.INTERRUPTED
+
+
+def _agent_lacks_key() -> bool:
+    """Tells whether gcloud would refuse to copy. It would make a missing key first, and that is in no agent either."""
+    if not shutil.which("ssh-add"):
+        return False
+    held = subprocess.run(["ssh-add", "-l"], capture_output=True, text=True)
+    if held.returncode:  # without an agent or any key in it, gcloud only warns
+        return False
+    ours = subprocess.run(["ssh-keygen", "-lf", Path(_SSH_KEY).expanduser()], capture_output=True, text=True)
+    return bool(ours.returncode) or ours.stdout.split()[1] not in held.stdout
 
 
 class _Pod:
@@ -77,7 +95,9 @@ class _Pod:
                     self._on_workers(_STOP_LEFTOVERS)
                 elif not self._set_up():
                     continue
-                status, failed = self._on_workers(f"cd soar && {command}")
+                # gcloud runs a command again if its connection drops. The others are past meeting by then.
+                only_once = f"mkdir .attempt-{uuid.uuid4().hex} || exit {stopping.HOST_LOST}"
+                status, failed = self._on_workers(f"cd soar && {{ {only_once}; }} && {command}")
                 if status == 0:
                     return 0
                 if failed or (status == stopping.FAILED and self._state() == "ACTIVE"):
@@ -118,10 +138,23 @@ class _Pod:
         return not broken
 
     def _release(self) -> None:
-        if self._ours and self._gcloud("queued-resources", "delete", self._name, "--force")[0]:
-            self._ours = False
-            raise SoarError(f"Could not delete {self._name}, which may still be billed. Delete it by hand.")
+        if not self._ours:
+            return
         self._ours = False
+        with stopping.handling(self._say_why_waiting, signal.SIGINT, signal.SIGTERM, *_HANGING_UP):
+            for _ in range(_PATIENCE):
+                while (state := self._describe()) in _PASSING:
+                    print(f"{self._name} is {state}, and is deleted as soon as that is over.", flush=True)
+                    time.sleep(_POLL_SECONDS)
+                if not self._gcloud("queued-resources", "delete", self._name, "--force")[0]:
+                    return
+                time.sleep(_POLL_SECONDS)
+        raise SoarError(f"Could not delete {self._name}, which may still be billed. Delete it by hand.")
+
+    def _say_why_waiting(self, _number: int, _frame: object) -> None:
+        print(
+            f"Stopping now would leave {self._name} billed. To do so all the same, kill -9 {os.getpid()}.", flush=True
+        )
 
     def _state(self) -> str:
         for _ in range(_PATIENCE):

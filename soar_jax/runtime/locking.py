@@ -46,7 +46,7 @@ def _lease(path: AnyPath, refusal: str) -> Iterator[None]:
 
     def renew() -> None:
         while not released.wait(_RENEWAL_SECONDS):
-            with contextlib.suppress(OSError):
+            with contextlib.suppress(Exception):  # the client has errors of many kinds, and the next try may work
                 path.write_text(uuid.uuid4().hex)
 
     if seen := read():

@@ -94,5 +94,5 @@ def _settle(folder: AnyPath) -> None:
 def _flush(path: AnyPath) -> None:
     """Puts a file on the disk, so that a power cut cannot leave an empty one in place of the old."""
     if not is_remote(path):
-        with path.open("rb") as file:
+        with path.open("r+b") as file:  # Windows flushes only what is open for writing
             os.fsync(file.fileno())

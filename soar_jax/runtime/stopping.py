@@ -10,6 +10,7 @@ FAILED = 1
 PREEMPTED = 75
 HOST_LOST = 76
 INTERRUPTED = 130
+BROKEN_PIPE = 141  # as after SIGPIPE, which Windows lacks
 FAILURE_MARK = "soar: failed for good"  # a launcher sees only one exit status for many hosts, but all of their output
 
 

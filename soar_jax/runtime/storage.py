@@ -31,6 +31,7 @@ def as_path(text: str | os.PathLike[str]) -> AnyPath:
     import fsspec
     from etils import epath
 
+    os.environ.setdefault("EPATH_USE_TF", "0")  # or a bucket would behave differently where TensorFlow is installed
     fsspec.config.conf.setdefault("gcs", {})["use_listings_cache"] = False  # it would hide what other hosts write
     return epath.Path(text)
 
@@ -38,6 +39,11 @@ def as_path(text: str | os.PathLike[str]) -> AnyPath:
 def is_remote(path: AnyPath) -> bool:
     """Tells whether a path is in a bucket."""
     return "://" in str(path)
+
+
+def is_bucket_fault(error: BaseException) -> bool:
+    """Tells whether an error is one of those from the bucket's client that are no `OSError`."""
+    return type(error).__module__.startswith(("gcsfs.", "google.auth.", "aiohttp."))
 
 
 def remove_tree(folder: AnyPath) -> None:

@@ -14,6 +14,7 @@ from soar_jax.runtime.errors import SoarError, UnreadableVideoError
 from soar_jax.runtime.parallel import map_videos
 from soar_jax.runtime.storage import (
     Arrays,
+    as_path,
     cache_dir,
     check_format,
     fingerprint,
@@ -31,7 +32,7 @@ MANIFEST = "videos.jsonl"  # beside the shards: a line about the pack, then one 
 def dataset_folder(name: str) -> epath.Path:
     """Finds a data set's folder: `name` itself if it starts like a path or exists, or else in TFDS's data folder."""
     if "://" in name:
-        return epath.Path(name)
+        return as_path(name) if name.startswith("gs://") else epath.Path(name)
     path = epath.Path(name).expanduser()
     if not (name.startswith(("/", "./", "../", "~")) or _newest_versions(path)):
         path = epath.Path(os.environ.get("TFDS_DATA_DIR") or "~/tensorflow_datasets").expanduser() / name

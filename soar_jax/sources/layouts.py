@@ -181,9 +181,7 @@ LAYOUTS = {
     "hmdb51": Layout(
         _read_hmdb51,
         _THREE_SPLITS,
-        "Download HMDB51 from\n"
-        "  http://serre-lab.clps.brown.edu/wp-content/uploads/2013/10/hmdb51_org.rar\n"
-        "  http://serre-lab.clps.brown.edu/wp-content/uploads/2013/10/test_train_splits.rar\n"
+        "Download HMDB51's videos and splits by way of https://serre.lab.brown.edu/hmdb51.html\n"
         "and unpack both, and the archives inside the first, so that you have\n"
         "  {root}/CLASS/*.avi\n"
         "  {root}/testTrainMulti_7030_splits/*.txt",

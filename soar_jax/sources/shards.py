@@ -4,12 +4,13 @@ import dataclasses
 import functools
 import importlib
 import struct
+import sys
 from collections.abc import Iterator
 from typing import Any, NoReturn
 
 from etils import epath
 
-from soar_jax.runtime.errors import UnreadableVideoError
+from soar_jax.runtime.errors import SoarError, UnreadableVideoError
 from soar_jax.video import packed
 from soar_jax.video.footage import Footage, image_footage
 from soar_jax.video.media import Media, Origin
@@ -72,6 +73,8 @@ class Unpacked(Media):
 
 def load_readers() -> None:
     """Imports what reading needs, ahead of the loader's threads, which would otherwise all do so at once."""
+    if sys.platform == "win32":
+        raise SoarError("Packed data needs the library ArrayRecord, which Windows lacks. Use video files, or WSL.")
     for module in ("tensorflow_datasets.proto", "array_record.python.array_record_data_source"):
         importlib.import_module(module)
 
@@ -119,7 +122,7 @@ def _array_records(shard: str) -> Any:
     return _open_array_records(shard, 0 if "://" in shard else epath.Path(shard).stat().mtime)
 
 
-@functools.lru_cache(maxsize=128)  # each holds an open file
+@functools.lru_cache(maxsize=512)  # Kinetics has about 235 shards, and each reader holds an open file
 def _open_array_records(shard: str, _version: int) -> Any:
     from array_record.python.array_record_data_source import ArrayRecordDataSource
 

@@ -1,7 +1,6 @@
 """Reads PyTorch checkpoints as NumPy arrays, without PyTorch and without building any other kind of object.
 
-The published I3D and Places365 weights are in the format from before PyTorch 1.6, which recent releases of PyTorch
-load only with the unsafe `weights_only=False`.
+That includes the format from before PyTorch 1.6, which the published I3D and Places365 weights have.
 """
 
 import collections

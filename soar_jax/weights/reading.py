@@ -27,6 +27,7 @@ from soar_jax.runtime.terminal import warn
 from soar_jax.weights.pth import UnsafePickleError, load_checkpoint
 
 _HUB_FILE = "model.safetensors"
+_DIGEST_IN_NAME = re.compile(r"-(?!20[12]\d[01]\d[0-3]\d)([0-9a-f]{8})\.pth$")  # and not a date
 _LARGE_FILE = 2**26  # bytes
 
 
@@ -132,13 +133,23 @@ def _fetch(location: str) -> Path:
     if not location.startswith(("http://", "https://")):
         path = Path(location).expanduser().absolute()
         return path / _HUB_FILE if path.is_dir() else path
+    return _download(location)
+
+
+def _download(location: str) -> Path:
+    """The start of the file's SHA-256 can follow the address as #sha256=..., or end its name, as PyTorch has it."""
     pooch.get_logger().setLevel("WARNING")
-    path = Path(pooch.retrieve(location, known_hash=None, path=cache_dir("downloads"), progressbar=True))
-    # PyTorch's convention: a published file's name ends with the start of its SHA-256.
-    promised = re.search(r"-([0-9a-f]{8})\.pth$", location)
-    if promised and not promised[1].isdigit() and not file_digest(path).startswith(promised[1]):
+    address = location.partition("#")[0]
+    path = Path(pooch.retrieve(address, known_hash=None, path=cache_dir("downloads"), progressbar=True))
+    promised = re.search(r"#sha256=([0-9a-f]+)$", location) or _DIGEST_IN_NAME.search(address)
+    if promised and not file_digest(path).startswith(promised[1]):
         path.unlink()
-        raise ValueError("the download does not have the checksum in its name")
+        raise ValueError("the download does not have the checksum in its address")
+    if not promised and address.startswith("http:"):
+        warn(
+            f"Warning: nothing proves that {address} came unaltered. If you trust this copy, add "
+            f"#sha256={file_digest(path)} to the address, and other machines will insist on the same."
+        )
     return path
 
 

@@ -1,6 +1,6 @@
-"""3D convolution and pooling, lowered to 2D convolutions, matrix products and slices.
+"""3D convolution and pooling. On a CPU they are lowered to 2D convolutions, matrix products and slices.
 
-XLA's own 3D convolution is several times slower on a CPU.
+XLA's own are several times slower there.
 """
 
 import functools
@@ -11,8 +11,9 @@ import jax.numpy as jnp
 from flax import nnx
 from jax import lax
 
-from soar_jax.models.convolutions import winograd
+from soar_jax.models.convolutions import native, winograd
 from soar_jax.models.convolutions.conv2d import conv_frames
+from soar_jax.runtime.devices import is_on_cpu
 
 Triple = tuple[int, int, int]
 
@@ -37,6 +38,8 @@ class Conv3D(nnx.Module):
 
 def conv3d(x: jax.Array, kernel: jax.Array, stride: Triple) -> jax.Array:
     """Convolves x [B, T, H, W, I] with kernel [t, h, w, I / groups, O]."""
+    if not is_on_cpu():
+        return native.conv3d(x, kernel, stride)
     t, h, w, inputs, outputs = kernel.shape
     if h == w == 1:
         x = x[:, :, :: stride[1], :: stride[2]]
@@ -74,7 +77,7 @@ def _over_frames(taps: list[jax.Array], kernel: jax.Array, stride: int) -> jax.A
 
 def exact_on_cpu(x: jax.Array) -> bool:
     """Tells whether to use the shortcuts that need float32 products, and that are measured only on a CPU."""
-    return x.dtype == jnp.float32 and jax.default_backend() == "cpu" and not jax.export.is_symbolic_dim(x.shape[0])
+    return x.dtype == jnp.float32 and is_on_cpu() and not jax.export.is_symbolic_dim(x.shape[0])
 
 
 def matmul(x: jax.Array, matrix: jax.Array) -> jax.Array:
@@ -84,6 +87,8 @@ def matmul(x: jax.Array, matrix: jax.Array) -> jax.Array:
 
 def max_pool(x: jax.Array, size: Triple, stride: Triple) -> jax.Array:
     """Max-pools [B, T, H, W, C], padded by (k - 1) // 2. As in PyTorch, the first of tied values takes the gradient."""
+    if not is_on_cpu():
+        return native.max_pool(x, size, stride)
     for axis in (1, 3, 2):
         taps = _taps(x, axis, size[axis - 1], stride[axis - 1], fill=-jnp.inf)
         x = functools.reduce(lambda best, tap: jnp.where(tap > best, tap, best), taps)
