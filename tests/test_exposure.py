@@ -37,7 +37,8 @@ def test_any_finished_run_is_finetuned_from_its_weights_and_left_untouched(data,
 
     # In one command, the baseline is a run of its own inside the work directory.
     shutil.copytree(run, tmp_path / "both" / "baseline")
-    status, output = train(data, tmp_path / "both", **{"data.outliers": data / "outliers", "finetune.epochs": 1})
+    as_in_the_paper = {"finetune.epochs": 1, "finetune.optimizer": "sgd", "finetune.learning_rate": 0.001}
+    status, output = train(data, tmp_path / "both", **{"data.outliers": data / "outliers"} | as_in_the_paper)
     assert status == 0 and output.index("Resuming from step 6") < output.index("Fine-tuning")
     np.testing.assert_equal(weights(tmp_path / "both"), end)
 
@@ -79,7 +80,7 @@ def test_the_papers_studies_have_its_rows(monkeypatch, tmp_path):
     monkeypatch.setattr(demo, "VIDEOS_PER_FAMILY", 1)
     config = load_config("atypical")
     config.data.outliers = "demo:atypical"
-    assert list(STUDIES["atypical"](config)) == ["Baseline", "Gaussian", "Diving48", "Kinetics", "Atypical"]
+    assert list(STUDIES["atypical"](config)) == ["Baseline", "Control", "Gaussian", "Diving48", "Kinetics", "Atypical"]
     rows = STUDIES["diversity"](config)
     assert len({_run_name(config, _configured(config, name, row, 0)) for name, row in rows.items()}) == 16
     assert np.bincount([name.count("+") for name in list(rows)[1:]]).tolist() == [4, 6, 4, 1]

@@ -122,10 +122,11 @@ class Workdir:
 
     def check_settings(self, config: ConfigDict) -> None:
         """Refuses to carry on the run that is here with other settings."""
-        free = [*RESUMABLE_KEYS, *_unread_keys(config)]
+        earlier = self.read().config
+        free = [*RESUMABLE_KEYS, *_unread_keys(config), *_unread_keys(earlier)]
         if not is_finetuning(config):
             free.append("train.epochs")
-        self._refuse(differences(self.read().config, config, ignored=free))
+        self._refuse(differences(earlier, config, ignored=free))
 
     def check_inputs(self, run: Run, sets: dict[str, VideoSet]) -> None:
         """Refuses to carry it on with other weights or videos."""
