@@ -29,6 +29,7 @@ import soar_jax
 from soar_jax.data.motion.flow import PARTS, WIDTH
 from soar_jax.experiment.review.board import key_of
 from soar_jax.experiment.review.session import Review
+from soar_jax.experiment.sets import sources_of
 from soar_jax.experiment.workdir import Workdir
 from soar_jax.inference import feature_cache
 from soar_jax.sources.decisions import absolute_file
@@ -43,9 +44,9 @@ _TRAINING, _CLIPS, _KNOWN, _UNKNOWN = 1000, 10_000, 10, 10
 def groups(runs: list[Path], scratch: Path) -> None:
     """Reviews each run's unknown videos, and teaches it each of their classes from five, one class at a time."""
     for run in runs:
-        config = Workdir(run).read().config
-        review = _opened(shutil.copytree(run, scratch / run.name), config.data.unknown)
-        truth = _labels_by_key(config.data.unknown)
+        (source,) = sources_of(Workdir(run).read().config, "unknown").values()
+        review = _opened(shutil.copytree(run, scratch / run.name), source)
+        truth = _labels_by_key(source)
         found = review.layout.groups
         pure = sum(max(collections.Counter(map(truth.get, keys)).values()) for keys in found)
         print(f"{run.name}: {sum(map(len, found))} of {len(truth)} videos are unknown, in {len(found)} groups", end="")

@@ -186,6 +186,7 @@ def test_what_cannot_learn_is_refused_at_once(finished, workdir, tmp_path):
     assert "trained a network" in soar("review", "--workdir", finished[0])[1]
     assert soar("export", "--workdir", workdir, "--out", tmp_path / "export")[0] == 0
     assert "is an export" in soar("review", "--workdir", tmp_path / "export")[1]
+    assert "no video file in absent" in soar("review", "--workdir", workdir, "absent")[1]
     (workdir / "decisions.csv").write_text("path,start,end,label\na.mp4,5,2,left\n")
     assert "line 2: the end, 2, must come after" in soar("review", "--workdir", workdir)[1]
 

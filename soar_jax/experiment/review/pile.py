@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable, Sequence
+from pathlib import Path
 
 import numpy as np
 
@@ -37,7 +38,10 @@ def list_files(sources: Sequence[str]) -> list[Video]:
     """Lists the videos of some sources, each once. A decision refers to a path, so they must be files."""
     videos = {}
     for source in sources:
-        for video in read_videos(source):
+        listed = read_videos(source)
+        if not any(Path(video.media.name).exists() for video in listed if isinstance(video.media, File)):
+            raise SoarError(f"There is no video file in {source}. Name files, folders or a table of them.")
+        for video in listed:
             if not isinstance(video.media, File):
                 raise SoarError(f"{source} does not consist of video files, so decisions could not refer to it.")
             file = absolute_file(video)
@@ -69,6 +73,7 @@ def gather(videos: list[Video], encoded: FocusRun, model: Model, tell: Tell) -> 
     kept: list[Video] = []
     features = []
     unreadable = [f"{name}: {reason}" for name, reason in given.faults.by_id().items()]
+    tell(f"Encoding {len(clips)} clips")
     results = encoded.encode_others(VideoSet(clips, given.digests[rows], given.faults, given.versions[rows]))
     for clip, result in zip(clips, results, strict=True):
         tell(f"Encoding: {len(kept)} of {len(clips)} clips")
