@@ -12,7 +12,7 @@ from soar_jax.losses.background import still_background, temporal_median
 from soar_jax.losses.evidential import EVIDENCE, dirichlet, evidential_loss, uncertainty
 from soar_jax.losses.maps import normalise
 from soar_jax.losses.reconstruction import reconstruction_loss
-from soar_jax.losses.scene import guide_loss, scene_loss
+from soar_jax.losses.scene import balance_scenes, guide_loss, scene_loss
 
 
 def test_evidential_loss_and_uncertainty_by_hand():
@@ -79,3 +79,10 @@ def test_scene_loss_takes_soft_labels():
     logits, labels = jnp.log(jnp.array([[0.5, 0.25, 0.25]])), jnp.array([[0.5, 0.5, 0.0]])
     np.testing.assert_allclose(scene_loss(logits, labels), [1.5 * np.log(2)], rtol=1e-6)
     np.testing.assert_allclose(scene_loss(logits, labels, divide_by_scenes=True), [0.5 * np.log(2)], rtol=1e-6)
+
+
+def test_balancing_makes_each_classs_scenes_equally_common_and_rules_out_those_that_it_lacks():
+    labels, scenes = np.repeat([0, 0, 1, 1], [900, 100, 300, 700]), np.repeat([0, 1, 1, 2], [900, 100, 300, 700])
+    weights, offsets = balance_scenes(labels, np.eye(3)[scenes])
+    np.testing.assert_allclose(np.bincount(3 * labels + scenes, weights)[[0, 1, 4, 5]], 500, rtol=0.01)
+    np.testing.assert_allclose(np.exp(offsets[[0, -1]]), [[1, 1, 0], [0, 1, 1]], atol=2e-3)

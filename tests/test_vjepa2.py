@@ -7,9 +7,12 @@ import pytest
 import torch
 import transformers
 from flax import nnx
+from runs import logged, train, weights
 
 from soar_jax import SoarError
 from soar_jax.config import default_config
+from soar_jax.models.backbones import BACKBONES
+from soar_jax.models.backbones.transformer import TransformerSpec
 from soar_jax.models.encoders.focus import pool_tokens
 from soar_jax.models.encoders.vjepa2 import Vjepa2
 from soar_jax.models.variables import assign
@@ -43,9 +46,9 @@ def error(model, location, blocks, count, dtype="float32"):
         for layer in model.encoder.layer[:blocks]:
             tokens = layer(tokens, torch.tensor(chosen))[0]
 
-    weights = read_weights(location, "focus.weights")
-    network = Vjepa2.sized_for(weights.shapes, blocks, weights.origin)
-    assign(network, network.import_weights(weights.state_dict))
+    given = read_weights(location, "focus.weights")
+    network = Vjepa2.sized_for(given.shapes, blocks, given.origin)
+    assign(network, network.import_weights(given.state_dict))
     step, row, column = positions = np.unravel_index(chosen, (STEPS, side, side))
     tubelets = clips.reshape(2, STEPS, 2, side, 16, side, 16, 3)[np.arange(2)[:, None], step, :, row, :, column]
     graph, variables = nnx.split(network)
@@ -72,6 +75,34 @@ def test_the_published_weights_match():
             pytest.skip(f"{name} of {repository} is not in the hub's cache")
     found = error(transformers.VJEPA2Model.from_pretrained(repository, revision=revision), location, 20, 96)
     assert found < 1e-4
+
+
+SMALL_BACKBONE = TransformerSpec(width=128, mlp_width=256, stage_depths=(1, 1, 1))
+
+
+@pytest.mark.parametrize("frozen_stages", [0, 2])
+def test_the_backbone_maps_all_tubelets_as_transformers_does(small, frozen_stages):
+    model, location = small
+    clips = np.random.default_rng(0).standard_normal((2, 4, 16 * SIDE, 16 * SIDE, 3), np.float32)
+    with torch.no_grad():
+        tokens = model.encoder.embeddings(torch.tensor(clips).movedim(-1, 2))
+        for layer in model.encoder.layer:
+            tokens = layer(tokens, None)[0]
+    backbone = nnx.eval_shape(lambda: SMALL_BACKBONE.build(frozen_stages, rngs=nnx.Rngs(0)))
+    assign(backbone, backbone.import_weights(read_weights(location, "model.weights").state_dict, ""))
+    expected = torch.nn.functional.layer_norm(tokens, (128,), eps=1e-6).reshape(2, 2, SIDE, SIDE, 128)
+    np.testing.assert_allclose(nnx.jit(lambda network: network(clips, train=False))(backbone), expected, atol=2e-4)
+
+
+def test_soar_with_exposure_trains_only_its_last_block(small, data, tmp_path, monkeypatch, no_more_reports):
+    monkeypatch.setitem(BACKBONES, "vjepa2", SMALL_BACKBONE)
+    settings = {"model.backbone": "vjepa2", "model.weights": small[1], "model.frozen_stages": 2, "train.epochs": 1}
+    status, output = train(data, tmp_path, **settings | {"data.outliers": data / "outliers", "train.batch_size": 4})
+    assert status == 0 and {"reconstruction_loss", "exposure_loss"} < set(logged(tmp_path)[0]), output
+    start = SMALL_BACKBONE.build(rngs=nnx.Rngs(0)).import_weights(read_weights(small[1], "").state_dict, "")
+    end = weights(tmp_path)
+    moved = {path[:2] for path, x in start.items() if x.size and (end["recognizer", "backbone", *path] != x).any()}
+    assert moved == {("stages", 2)}
 
 
 def test_other_weights_are_refused(small):
