@@ -10,7 +10,7 @@ the papers' methods. Those train an I3D-R50 from ImageNet weights, for an accele
 
 from ml_collections import ConfigDict
 
-from soar_jax.config import default_config, for_small_sets
+from soar_jax.config import default_config
 from soar_jax.runtime.errors import SoarError
 
 
@@ -24,6 +24,7 @@ def get_config(variant: str = "") -> ConfigDict:
     config.calibration.holdout = 0.2
     config.model.weights = "hf:timm/resnet50.tv_in1k"
     config.scenes.update(source="clusters", weights="hf:timm/resnet18.tv_in1k")
+    config.adascls.reversal = 0.1  # at 1, a small set loses its actions along with its scenes
     config.train.update(epochs=30, batch_size=16, optimizer="adamw", learning_rate=0.0003)
     config.train.update(schedule="cosine", warmup_epochs=0.5, balanced=True)
     config.test.update(clips=3, crops=1)
@@ -37,6 +38,7 @@ def get_config(variant: str = "") -> ConfigDict:
         config.clip.update(frames=4, seconds=1.28, short_side=64, size=64)
         config.model.update(backbone="tiny", weights="")
         config.train.update(epochs=12, learning_rate=0.003)
+        config.finetune.update(optimizer="adamw", learning_rate=0.001)
         config.test.update(clips=1)
     elif variant == "vjepa2":
         config.clip.update(frames=8, seconds=1.28, short_side=112, size=112)
@@ -45,5 +47,4 @@ def get_config(variant: str = "") -> ConfigDict:
         config.test.update(clips=1)
     elif variant:
         raise SoarError(f"The config custom has no variant {variant!r}. Choose small, scratch or vjepa2.")
-    for_small_sets(config)
     return config

@@ -5,7 +5,7 @@ python launch/train.py --config=configs/demo.py
 
 from ml_collections import ConfigDict
 
-from soar_jax.config import default_config, for_small_sets
+from soar_jax.config import default_config
 
 
 def get_config() -> ConfigDict:
@@ -14,10 +14,11 @@ def get_config() -> ConfigDict:
     # A mirror image would turn one slide into the other.
     config.clip.update(frames=8, interval=1, sampler="centred", short_side=64, size=64, flip=False)
     config.model.update(backbone="tiny", dropout=0.1)
+    # Scene and action nearly coincide here, so at full strength the scene head stops a new network from learning.
+    config.adascls.reversal = 0.1
     config.scenes.source = "given"
     config.train.update(epochs=4, batch_size=16, optimizer="adamw", learning_rate=0.003, weight_decay=0.01)
     config.train.update(schedule="cosine", warmup_epochs=0.5)
-    for_small_sets(config)
     # This network finds evidence for its shapes in many real videos, whose features still lie far from theirs.
     config.calibration.score = "mahalanobis"
     config.test.update(clips=2, crops=1)

@@ -114,7 +114,7 @@ def test_the_cosine_schedule_warms_up_and_ends_at_zero():
 def test_finetuning_follows_the_atypical_paper_whatever_trained_the_baseline():
     config = load_config("demo")
     config.data.outliers = "noise:gaussian"
-    config.finetune.update(load_config("atypical").finetune)
+    config.finetune.epochs = 5
     optimizer, _ = make_optimizer(OptimizerOptions.of(config), steps_per_epoch=4)
     ours = np.array([100.0, -200.0], np.float32)
     state, theirs = optimizer.init(ours), torch.tensor(ours, requires_grad=True)

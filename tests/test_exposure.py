@@ -37,8 +37,7 @@ def test_any_finished_run_is_finetuned_from_its_weights_and_left_untouched(data,
 
     # In one command, the baseline is a run of its own inside the work directory.
     shutil.copytree(run, tmp_path / "both" / "baseline")
-    as_in_the_paper = {"finetune.epochs": 1, "finetune.optimizer": "sgd", "finetune.learning_rate": 0.001}
-    status, output = train(data, tmp_path / "both", **{"data.outliers": data / "outliers"} | as_in_the_paper)
+    status, output = train(data, tmp_path / "both", **{"data.outliers": data / "outliers", "finetune.epochs": 1})
     assert status == 0 and output.index("Resuming from step 6") < output.index("Fine-tuning")
     np.testing.assert_equal(weights(tmp_path / "both"), end)
 

@@ -21,7 +21,7 @@ def make_learner(device_count, scenes=3, **settings):
     config = load_config("demo")
     config.clip.update(frames=4, short_side=32, size=32)
     config.train.update(optimizer="sgd", learning_rate=0.1, warmup_epochs=0.0, batch_size=8, microbatch_size=4)
-    config.update_from_flattened_dict({"adascls.guide": True} | settings)
+    config.update_from_flattened_dict(settings)
     mesh = Mesh(np.array(jax.devices()[:device_count]), ("data",))
     return Learner(architecture_of(config, 5, scenes), StepOptions.of(config), 10, mesh)
 

@@ -32,12 +32,6 @@ def default_config() -> ConfigDict:
     return config.lock()
 
 
-def for_small_sets(config: ConfigDict) -> None:
-    """Adapts both papers' methods to a set of hundreds of videos, once config.train is set. docs/method.md says why."""
-    config.adascls.update(balanced=True, standardise=True, rate=0.2, reversal=0.3, guide=False)
-    config.finetune.update(optimizer=config.train.optimizer, learning_rate=config.train.learning_rate / 3)
-
-
 def load_config(name: str) -> ConfigDict:
     """Runs `FILE.py[:VARIANT]`, or one of the bundled configs by its bare name."""
     file, variant = _split_variant(name)
