@@ -72,6 +72,8 @@ def streams(workdir: str, clips: str, scratch: Path, cameras: int = 4, takes: in
     class Camera(http.server.BaseHTTPRequestHandler):
         def do_GET(self) -> None:
             number = int(self.path[1:])
+            if number in began:  # `watch` comes back once the video is over
+                return
             time.sleep(3 * (number - 1))  # so that the cameras' actions do not coincide
             self.send_response(200)
             self.end_headers()

@@ -82,7 +82,7 @@ def test_adding_one_video_encodes_one_video(data, run, tmp_path, encoded):
     np.testing.assert_array_equal(np.delete(after, 3, axis=0), before)
     (clips / "cartoon" / "1.mp4").rename(clips / "street" / "9.mp4")
     assert evaluate()[0] == 0
-    next((tmp_path / "cache" / "features").glob("*/*.npz")).write_bytes(b"damaged")
+    next((tmp_path / "cache" / "features").glob("*/*")).write_bytes(b"damaged")
     (clips / "street" / "9.mp4").rename(clips / "cartoon" / "1.mp4")
     count, mended = evaluate()
     assert count == 1 and mended == pytest.approx(after, abs=1e-6)
@@ -94,10 +94,10 @@ def test_the_cache_keeps_to_its_limit_and_drops_what_was_used_longest_ago(tmp_pa
     cache = FeatureCache()
     for age, key in enumerate(["aa", "bb", "cc"]):
         cache.put(key, {"x": np.zeros(100_000, np.uint8)})
-        os.utime(next(tmp_path.rglob(f"{key}.npz")), (age, age))
+        os.utime(next(tmp_path.rglob(f"{key}.*")), (age, age))
     assert cache.has("aa")
     cache.put("dd", {"x": np.zeros(100_000, np.uint8)})
-    assert sorted(path.stem for path in tmp_path.rglob("*.npz")) == ["aa", "cc", "dd"]
+    assert sorted(path.stem for path in tmp_path.glob("features/*/*")) == ["aa", "cc", "dd"]
     monkeypatch.setenv("SOAR_FEATURE_CACHE_GB", "lots")
     with pytest.raises(soar_jax.SoarError, match="number of gigabytes"):
         FeatureCache()

@@ -4,19 +4,24 @@ import contextlib
 import dataclasses
 import math
 import os
+import zlib
 from collections.abc import Generator, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
+
+import numpy as np
+import safetensors.numpy
 
 from soar_jax.data.video_sets import VideoSet
 from soar_jax.data.viewing import Viewer, decode_all
 from soar_jax.inference.batching import encode_all, merged
 from soar_jax.inference.compiled import CompiledEncoder
 from soar_jax.runtime.errors import SoarError, UnreadableVideoError
-from soar_jax.runtime.storage import Arrays, cache_dir, fingerprint, load_arrays, save_arrays
+from soar_jax.runtime.storage import Arrays, cache_dir, fingerprint, replacing
 
 DECODING_VERSION = 2  # raise it with any change to decoding or preprocessing, so that no saved feature outlives it
 _LIMIT_VARIABLE, _USUAL_GIGABYTES = "SOAR_FEATURE_CACHE_GB", "10"
+_FORMAT, _CHECKSUM_BYTES = 2, 4  # an entry is a checksum, and then a safetensors file
 _SLACK = 0.1  # of the limit: so much is written between two counts of the folder
 
 
@@ -51,12 +56,20 @@ class FeatureCache:
 
     def get(self, key: str) -> Arrays | None:
         """Returns an entry, or None if it is absent or damaged."""
-        return load_arrays(self._path(key), key)
+        try:
+            content = self._path(key).read_bytes()
+        except FileNotFoundError:
+            return None
+        checksum, tensors = content[:_CHECKSUM_BYTES], content[_CHECKSUM_BYTES:]
+        return safetensors.numpy.load(tensors) if checksum == _checksum(key, tensors) else None
 
     def put(self, key: str, features: Arrays) -> None:
         """Stores an entry."""
         if self._limit:
-            save_arrays(self._path(key), features, key)
+            # An .npz file takes several times as long to read, and an update reads thousands.
+            tensors = safetensors.numpy.save({name: np.asarray(x, order="C") for name, x in features.items()})
+            with replacing(self._path(key)) as scratch:
+                scratch.write_bytes(_checksum(key, tensors) + tensors)
             self._written += sum(values.nbytes for values in features.values())
         if self._written > _SLACK * self._limit:
             self.trim()
@@ -67,7 +80,7 @@ class FeatureCache:
             return
         self._written = 0
         entries = []
-        for path in self._folder.glob("*/[!.]*.npz"):
+        for path in self._folder.glob("*/[!.]*"):
             with contextlib.suppress(FileNotFoundError):  # another process may be trimming too
                 status = path.stat()
                 entries.append((status.st_mtime_ns, status.st_size, path))
@@ -77,7 +90,11 @@ class FeatureCache:
                 path.unlink(missing_ok=True)
 
     def _path(self, key: str) -> Path:
-        return self._folder / key[:2] / f"{key}.npz"
+        return self._folder / key[:2] / f"{key}.v{_FORMAT}"
+
+
+def _checksum(key: str, tensors: bytes) -> bytes:
+    return zlib.crc32(key.encode() + tensors).to_bytes(_CHECKSUM_BYTES)
 
 
 def encode_videos(
