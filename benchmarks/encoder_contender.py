@@ -34,7 +34,7 @@ def time_ours(case: Case) -> None:
     }
     clips = rng.integers(256, size=(case.clips, 2 * _STEPS, 16 * _SIDE, 16 * _SIDE, 3), dtype=np.uint8)
     save_file(weights, Path(case.folder, "weights.safetensors"))
-    np.save(Path(case.folder, "clips.npy"), IMAGENET.normalise(clips.astype(np.float32)))
+    np.save(Path(case.folder, "clips.npy"), IMAGENET.normalise(jax.numpy.asarray(clips, np.float32)))
 
     dtype = transformer_dtype("auto")
     values = network.import_weights(weights)
@@ -49,7 +49,7 @@ def time_ours(case: Case) -> None:
     @jax.jit
     def encode(variables: nnx.State, pixels: jax.Array, positions: jax.Array) -> tuple[jax.Array, jax.Array]:
         tokens = nnx.merge(graph, variables)(pixels, positions, dtype)
-        shares = np.full(positions.shape[:2], 1 / positions.shape[1])
+        shares = jax.numpy.full(positions.shape[:2], 1 / positions.shape[1])
         return jax.numpy.linalg.norm(tokens), jax.vmap(pool_tokens)(tokens, positions[..., 0], shares)
 
     serve(lambda: float(encode(*inputs)[0]), lambda: {"version": f"JAX {jax.__version__}, {dtype}"})

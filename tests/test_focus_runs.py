@@ -1,7 +1,11 @@
 """The method `focus` through the commands, with a small random encoder."""
 
 import json
+import os
 import shutil
+import socket
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -171,3 +175,22 @@ def test_a_run_with_the_flow_of_format_2_is_evaluated_after_its_videos_have_gone
     status, output = soar("evaluate", "--workdir", root / "older", **{"data.test": root / "test"})
     assert status == 0 and metrics_of(root / "older")["accuracy"] == 1, output
     assert soar_jax.load(root / "older").predict(root / "test" / "left" / "10.mp4").label == "left"
+
+
+def test_two_hosts_share_the_papers_config_and_fit_what_one_does(fitted, tmp_path):
+    root = fitted[0]
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        meeting = [f"--coordinator=127.0.0.1:{probe.getsockname()[1]}", "--processes=2"]
+    settings = {"method": "focus", "focus.weights": root / "encoder", "test.scene_bias": False}
+    settings |= {"data.train": root / "clips", "data.test": root / "test", "data.unknown": root / "unknown"}
+    command = [sys.executable, "-c", "from soar_jax.cli import run; run()", "train", "--config=soar", *meeting]
+    command += [f"--workdir={tmp_path / 'run'}", *(f"--config.{key}={value}" for key, value in settings.items())]
+    hosts = [
+        subprocess.Popen([*command, f"--process-id={n}"], env=os.environ | {"SOAR_CACHE": str(tmp_path / f"cache{n}")})
+        for n in range(2)
+    ]
+    assert [host.wait(300) for host in hosts] == [0, 0]
+    assert all(any((tmp_path / f"cache{n}" / "features").iterdir()) for n in range(2))
+    shared, alone = (np.load(run / "run" / "scores" / "train.npz")["score/strangeness"] for run in (tmp_path, root))
+    np.testing.assert_allclose(shared, alone, atol=1e-3)
