@@ -2,13 +2,14 @@
 
 import json
 import os
+import signal
 import subprocess
 import sys
 
 import pytest
 
 from soar_jax.launchers import slurm, tpu
-from soar_jax.runtime.stopping import FAILURE_MARK
+from soar_jax.runtime.stopping import FAILURE_MARK, handling
 
 TRAINING = ["--", "--config=soar:pod", "--workdir=gs://bucket/run", "--config.data.train=my clips; $(touch hacked)"]
 TPU = ["--name=pod", "--zone=z", "--accelerator-type=v5litepod-64", "--runtime-version=r", "--spot", "--retries=2"]
@@ -97,7 +98,9 @@ def test_a_tpu_is_retried_only_after_a_loss_and_always_released(launch, tmp_path
 
 def test_ctrl_c_again_and_again_while_it_is_provisioned_leaves_no_tpu(launch, tmp_path):
     (tmp_path / "impatient").touch()
-    assert launch(tpu.main, TPU)[0] == 130 and not (tmp_path / "state").exists()
+    with handling(signal.default_int_handler, signal.SIGINT):  # a shell's background jobs ignore it
+        assert launch(tpu.main, TPU)[0] == 130
+    assert not (tmp_path / "state").exists()
 
 
 def test_no_tpu_is_booked_that_nothing_could_be_copied_to(launch, tmp_path, capsys):

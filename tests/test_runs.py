@@ -170,7 +170,7 @@ def test_a_damaged_checkpoint_or_a_newer_format_is_named(run):
 @pytest.mark.parametrize(
     ("arguments", "messages"),
     [
-        (["train", "--config=soar"], ["UCF101.rar", "data/ucf101/UCF-101/", "hmdb51_org.rar", "validationSet.csv"]),
+        (["train", "--config=soar"], ["UCF101.rar", "data/ucf101/UCF-101/", "hmdb51.html", "validationSet.csv"]),
         (["train", "--config=custom:small"], ["config.data.train"]),
         (["train", "--config=custom:smal"], ["no variant 'smal'"]),
         (["train", "--config=absent.py"], ["no config absent.py"]),
