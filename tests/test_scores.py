@@ -1,7 +1,9 @@
 import dataclasses
+import json
 
 import numpy as np
 import pytest
+import pytorch_ood_scores
 import scipy.optimize
 import scipy.stats
 import torch
@@ -101,24 +103,10 @@ def test_feature_scores_equal_scikit_learn(per_class, features, k):
 
 
 def test_feature_scores_equal_pytorch_ood():
-    detectors = pytest.importorskip("pytorch_ood.detector", reason="pytorch-ood is not installed")
-    reference, sets = make_sets(CLASSES, per_class=60, views=1, evidence=None)
-    videos, fit = sets["unknown/unknown"], (torch.tensor(reference.train.features), torch.tensor(reference.classes))
-    points, logits = torch.tensor(videos.features), torch.tensor(videos.logits[:, 0])
-    weight, bias = torch.tensor(reference.head["kernel"].T), torch.tensor(reference.head["bias"])
-    scaled = detectors.SCALE(None, lambda x: x.flatten(1) @ weight.T + bias, percentile=0.85)
-    expected = {
-        "max_probability": 1 + detectors.MaxSoftmax.score(logits),
-        "max_logit": detectors.MaxLogit.score(logits),
-        "energy": detectors.EnergyBased.score(logits),
-        "knn": detectors.KNN(None).fit_features(*fit).predict_features(points) ** 2,
-        # It halves the distance, and does not divide the scatter by the number of videos.
-        "mahalanobis": 2 * 240 * detectors.Mahalanobis(None).fit_features(*fit).predict_features(points),
-        "vim": detectors.ViM(None, 10, weight, bias).fit_features(*fit).predict_features(points),
-        "scale": scaled.predict_feature_maps(points[:, :, None, None]),
-    }
-    for name, values in expected.items():
-        np.testing.assert_allclose(score(name, reference, videos), values, rtol=2e-3, atol=1e-3, err_msg=name)
+    reference, videos = pytorch_ood_scores.inputs()
+    for name, values in json.loads(pytorch_ood_scores.RECORD.read_text()).items():
+        ours = score(name, reference, videos)[:: pytorch_ood_scores.EVERY]
+        np.testing.assert_allclose(ours, values, rtol=2e-3, atol=1e-3, err_msg=name)
 
 
 def test_openmax_equals_a_video_by_video_calculation():
