@@ -7,7 +7,8 @@ import jax
 import jax.numpy as jnp
 from flax import nnx
 
-from soar_jax.models.convolutions.conv3d import Triple, matmul
+from soar_jax.models.convolutions.conv3d import matmul
+from soar_jax.models.convolutions.native import Triple
 from soar_jax.models.norm import BatchNorm
 
 WIDTHS = (256, 128, 64, 32, 3)

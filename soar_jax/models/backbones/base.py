@@ -6,7 +6,7 @@ from typing import NamedTuple
 import jax
 from flax import nnx
 
-from soar_jax.models.convolutions.conv3d import Triple
+from soar_jax.models.convolutions.native import Triple
 from soar_jax.models.pixels import IMAGENET, PixelScale
 from soar_jax.models.variables import StateDict, VariablePath, Variables
 

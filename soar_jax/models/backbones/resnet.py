@@ -10,7 +10,8 @@ from flax import nnx
 
 from soar_jax.models.backbones.base import Backbone, BackboneSpec, Maps
 from soar_jax.models.backbones.resnet_weights import translate
-from soar_jax.models.convolutions.conv3d import Conv3D, Triple, exact_on_cpu, max_pool
+from soar_jax.models.convolutions.conv3d import Conv3D, exact_on_cpu, max_pool
+from soar_jax.models.convolutions.native import Triple
 from soar_jax.models.norm import BatchNorm
 from soar_jax.models.variables import StateDict, Variables
 

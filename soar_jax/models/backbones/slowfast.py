@@ -8,7 +8,8 @@ from flax import nnx
 
 from soar_jax.models.backbones.base import Backbone, Maps
 from soar_jax.models.backbones.resnet import ResNet3D, ResNetFamily, ResNetSpec
-from soar_jax.models.convolutions.conv3d import Conv3D, Triple
+from soar_jax.models.convolutions.conv3d import Conv3D
+from soar_jax.models.convolutions.native import Triple
 
 _FRAME_RATIO, _WIDTH_RATIO = 4, 8
 

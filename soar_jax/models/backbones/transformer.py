@@ -8,7 +8,7 @@ import numpy as np
 from flax import nnx
 
 from soar_jax.models.backbones.base import Backbone, BackboneSpec, Maps
-from soar_jax.models.convolutions.conv3d import Triple
+from soar_jax.models.convolutions.native import Triple
 from soar_jax.models.encoders.vjepa2 import TUBELET, Sizes, Vjepa2, run_blocks, stacked_blocks, tubelet_embedding
 from soar_jax.models.variables import StateDict, VariablePath, Variables, refuse_misfit
 

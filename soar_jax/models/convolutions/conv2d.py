@@ -1,7 +1,7 @@
-"""A 2D convolution of every frame, with a faster way on a CPU for it and for each of its gradients.
+"""A 2D convolution of every frame on a CPU, with a faster way for it and for each of its gradients.
 
-Inside a loop, such as the one over microbatches, XLA's CPU backend runs a convolution some thirty times slower unless
-its axes are NHWC and HWIO, and those of JAX's own gradients are not. Accelerators keep XLA's convolution and gradients.
+XLA's CPU backend can run a convolution some thirty times slower unless its axes are NHWC and HWIO, and those of JAX's
+own gradients are not.
 """
 
 import functools
@@ -16,7 +16,7 @@ from jax import lax
 
 from soar_jax.models.convolutions import winograd
 
-_FEWEST_PRODUCTS = 2**25  # a smaller convolution would spend more on compiling than it saves
+_FEWEST_PRODUCTS = 2**25  # on a smaller convolution, Winograd's method costs more to compile than it saves
 _CACHED_VALUES = 2**18  # frames are taken a few at a time, so that what is made of them stays in the cache
 _FEWEST_TILES = 48  # to pay for mixing the kernel
 _FEWEST_CHANNELS = 48  # likewise for mixing the tiles; it is compared with I·O / (I + O)
@@ -27,31 +27,22 @@ def conv_frames(frames: jax.Array, kernel: jax.Array, stride: int, margin: int) 
     """Convolves frames [F, H, W, I], padded by `margin` on all sides, with a kernel [k, k, I, O]."""
     if jax.export.is_symbolic_dim(frames.shape[0]):  # an export, for any platform and batch
         return _native(frames, kernel, stride, margin)
-    products = math.prod(frames.shape[:3]) * kernel.size / stride**2
-    return (_tuned if products >= _FEWEST_PRODUCTS else _native)(frames, kernel, stride, margin)
+    return _tuned(frames, kernel, stride, margin)
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(2, 3))
 def _tuned(frames: jax.Array, kernel: jax.Array, stride: int, margin: int) -> jax.Array:
     (inputs, outputs) = kernel.shape[2:]
     tile = _tile(frames, kernel, stride)
-    native = functools.partial(_native, frames, kernel, stride, margin)
-
-    def by_tiles() -> jax.Array:
+    if tile and inputs * outputs >= _FEWEST_CHANNELS * (inputs + outputs):
         mixed = winograd.mix_kernel(kernel, tile)
         chunks = _chunks(frames, _chunk_size(frames))
         convolve = functools.partial(winograd.convolve_frames, mixed=mixed, tile=tile, margin=margin)
         return convolve(frames) if len(chunks) == 1 else lax.collapse(lax.map(convolve, chunks), 0, 2)
-
-    def by_patches() -> jax.Array:
+    if frames.shape[2] <= _SHORT_ROW * stride and inputs >= 2 * _FEWEST_CHANNELS:
         patches = _patches(frames, len(kernel), stride, margin)
         return (lax.collapse(patches, 0, 3) @ lax.collapse(kernel, 0, 3)).reshape(*patches.shape[:3], outputs)
-
-    if tile and inputs * outputs >= _FEWEST_CHANNELS * (inputs + outputs):
-        return lax.platform_dependent(cpu=by_tiles, default=native)
-    if frames.shape[2] <= _SHORT_ROW * stride and inputs >= 2 * _FEWEST_CHANNELS:
-        return lax.platform_dependent(cpu=by_patches, default=native)
-    return native()
+    return _native(frames, kernel, stride, margin)
 
 
 def _patches(frames: jax.Array, size: int, stride: int, margin: int) -> jax.Array:
@@ -70,7 +61,8 @@ def _native(frames: jax.Array, kernel: jax.Array, stride: int, margin: int) -> j
 def _tile(frames: jax.Array, kernel: jax.Array, stride: int) -> int:
     """The side of Winograd's tiles, or 0 where they do not help."""
     count, height, width, _ = frames.shape
-    if stride > 1 or frames.dtype != jnp.float32 or len(kernel) > 4:
+    is_small = count * height * width * kernel.size < _FEWEST_PRODUCTS
+    if is_small or stride > 1 or frames.dtype != jnp.float32 or len(kernel) > 4:
         return 0
     tiles = {
         side: count * math.ceil(height / side) * math.ceil(width / side) for side in (4, 2) if side >= len(kernel) - 1
@@ -97,10 +89,7 @@ def _forward(frames: jax.Array, kernel: jax.Array, stride: int, margin: int) -> 
 
 def _backward(stride: int, margin: int, saved: Any, cotangent: jax.Array) -> tuple[jax.Array, jax.Array]:
     frames, kernel = saved
-    return lax.platform_dependent(
-        cpu=lambda: tuple(by(frames, kernel, cotangent, stride, margin) for by in (_by_input, _by_kernel)),
-        default=lambda: jax.vjp(functools.partial(_native, stride=stride, margin=margin), *saved)[1](cotangent),
-    )
+    return _by_input(frames, kernel, cotangent, stride, margin), _by_kernel(frames, kernel, cotangent, stride, margin)
 
 
 def _by_input(frames: jax.Array, kernel: jax.Array, cotangent: jax.Array, stride: int, margin: int) -> jax.Array:

@@ -13,9 +13,8 @@ from jax import lax
 
 from soar_jax.models.convolutions import native, winograd
 from soar_jax.models.convolutions.conv2d import conv_frames
+from soar_jax.models.convolutions.native import Triple
 from soar_jax.runtime.devices import is_on_cpu
-
-Triple = tuple[int, int, int]
 
 
 class Conv3D(nnx.Module):
