@@ -151,14 +151,12 @@ def _generated_features() -> Iterator[None]:
             mock.patch.object(feature_cache, "decode_all", lambda rows, *_: (row for row in rows)),
             mock.patch.object(feature_cache, "encode_all", lambda _, rows: map(features, rows)),
         ):
-            return iter(list(feature_cache.encode_videos(encoders, _viewer, videos, rows, _workers)))
-
-    def as_generator(*arguments: Any) -> Iterator[Any]:
-        yield from encode(*arguments)
+            encoded = list(feature_cache.encode_videos(encoders, _viewer, videos, rows, _workers))
+        yield from encoded
 
     with (
-        mock.patch("soar_jax.experiment.set_pass.encode_videos", as_generator),
-        mock.patch("soar_jax.experiment.encoded.focus.encode_videos", as_generator),
+        mock.patch("soar_jax.experiment.set_pass.encode_videos", encode),
+        mock.patch("soar_jax.experiment.encoded.focus.encode_videos", encode),
         contextlib.redirect_stdout(io.StringIO()),
     ):
         yield

@@ -1,6 +1,6 @@
 """Runs methods on a suite of open-set tasks, and prints their figures by family.
 
-python benchmarks/suite.py FOLDER [--methods ...] [--tasks PATTERN ...] [--swap TASK]
+python benchmarks/suite.py FOLDER [--methods ...] [--tasks PATTERN ...] [--swap TASK] [--add TASK] [--stills]
 
 FOLDER holds FAMILY-K/train.csv, test.csv and unknown.csv. Each run is the command that a user would type, with
 custom:small. Calling again carries on. To compare times, set SOAR_CACHE to an empty folder and name one task.
@@ -8,11 +8,14 @@ custom:small. Calling again carries on. To compare times, set SOAR_CACHE to an e
 
 import argparse
 import collections
+import csv
 import dataclasses
 import json
 import os
+import shutil
 import subprocess
 import sys
+import tempfile
 import time
 from pathlib import Path
 
@@ -35,6 +38,7 @@ Pair = tuple[float, float]
 Table = dict[str, dict[str, Pair]]  # by row, then by task
 _LAUNCHER = Path(__file__).parents[1] / "launch" / "train.py"
 _PARTS = ("train", "test", "unknown")
+_NEW_CLIPS = 5
 
 
 def run(method: str, sources: dict[str, str], workdir: Path) -> dict:
@@ -97,6 +101,21 @@ def ablate(workdir: Path) -> dict[str, Pair]:
     }
 
 
+def add_class(task: Path, workdir: Path) -> float:
+    """Gives a copy of a finished `focus` run five unknown videos as a new class. Returns the command's seconds."""
+    sources = sources_of(task)
+    rows = [(video.media.name, video.label, video.group) for video in read_source(sources["train"], "train")]
+    with tempfile.TemporaryDirectory() as folder:
+        for video in read_source(sources["unknown"], "unknown")[:_NEW_CLIPS]:
+            clip = Path(folder, Path(video.media.name).name)
+            clip.write_bytes(Path(video.media.name).read_bytes() + os.urandom(8))  # so that no cache knows it
+            rows.append((str(clip), "new", None))
+        with (table := Path(folder, "train.csv")).open("w", newline="") as file:
+            csv.writer(file).writerows([("path", "label", "group"), *rows])
+        copy = shutil.copytree(workdir, Path(folder, "run"))
+        return run("focus", sources | {"train": str(table)}, copy)["cost"]["Seconds"]
+
+
 def moving_stills(tasks: list[Path]) -> str:
     """Freezes and empties every test video. Only where it then finds motion could `focus` name an action."""
     videos = {video.media for task in tasks for video in read_source(sources_of(task)["test"], "test")}
@@ -144,6 +163,9 @@ def main(options: argparse.Namespace) -> None:
         sources = swapped(sources_of(options.folder.absolute() / options.swap))
         accuracy, auroc = quality(run(method, sources, options.out / method / f"{options.swap}-swapped"))
         print(f"{method} on {options.swap} with swapped backgrounds: {100 * accuracy:.1f} / {100 * auroc:.1f}")
+    if options.add:
+        seconds = add_class(options.folder.absolute() / options.add, options.out / "focus" / options.add)
+        print(f"Adding a class of {_NEW_CLIPS} clips to {options.add} takes {seconds:.1f} s.")
     if options.stills:
         print(moving_stills(tasks))
 
@@ -155,5 +177,6 @@ if __name__ == "__main__":
     parser.add_argument("--methods", nargs="+", choices=METHODS, default=["focus", "anchored", "soar", "edl"])
     parser.add_argument("--tasks", nargs="+", default=["*-*"], metavar="PATTERN")
     parser.add_argument("--swap", metavar="TASK", help="also measure this task with swapped backgrounds")
+    parser.add_argument("--add", metavar="TASK", help="also time adding a class to the focus run of this task")
     parser.add_argument("--stills", action="store_true", help="also freeze and empty the test videos")
     main(parser.parse_args())

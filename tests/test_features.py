@@ -103,6 +103,18 @@ def test_the_cache_keeps_to_its_limit_and_drops_what_was_used_longest_ago(tmp_pa
         FeatureCache()
 
 
+def test_many_small_passes_keep_to_the_limit_too(tmp_path, monkeypatch):
+    monkeypatch.setenv("SOAR_CACHE", str(tmp_path))
+    monkeypatch.setenv("SOAR_FEATURE_CACHE_GB", "0.0003")
+    sizes = []
+    for number in range(60):
+        cache = FeatureCache()
+        cache.put(f"key{number}", {"x": np.zeros(10_000, np.uint8)})
+        cache.close()
+        sizes.append(sum(path.stat().st_size for path in tmp_path.glob("features/*/*")))
+    assert 300_000 < max(sizes) < 335_000
+
+
 def hammer(seed):
     """Reads and writes a few keys in a cache that is too small for them. Gives the hits, which must all be right."""
     cache, hits = FeatureCache(), 0

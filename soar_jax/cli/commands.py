@@ -37,11 +37,9 @@ def prepare(options: Namespace, overrides: Overrides) -> None:
 def evaluate(options: Namespace, overrides: Overrides) -> None:
     """Measures a run or an export, and writes its report."""
     _start_process(options)
-    from soar_jax.experiment.evaluate import evaluate
-    from soar_jax.experiment.exports.measuring import evaluate_export
-    from soar_jax.experiment.exports.opening import is_export
+    from soar_jax.experiment.exports.measuring import evaluate_folder
 
-    (evaluate_export if is_export(options.workdir) else evaluate)(options.workdir, overrides)
+    evaluate_folder(options.workdir, overrides)
 
 
 def calibrate(options: Namespace, overrides: Overrides) -> None:
@@ -204,11 +202,9 @@ def _experiment(options: Namespace, overrides: Overrides) -> tuple[ConfigDict, s
     if baseline := config.finetune.baseline:
         name = f"{Path(baseline).name}-finetuned"
     _start_process(options, workdir := options.workdir or f"runs/{name}")
-    if baseline:
-        from soar_jax.experiment.finetuning import inheriting
+    from soar_jax.experiment.finetuning import inheriting
 
-        config = overridden(inheriting(config), overrides)
-    return config, workdir
+    return inheriting(config, overrides), workdir
 
 
 def _transcoding(options: Namespace, overrides: Overrides, job: str, keys: Collection[str]) -> ConfigDict:

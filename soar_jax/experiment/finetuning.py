@@ -1,10 +1,11 @@
 """Fine-tuning with outliers starts from a baseline: a finished run, which is only read."""
 
 import copy
+from collections.abc import Mapping
 
 from ml_collections import ConfigDict
 
-from soar_jax.config import default_config, differences
+from soar_jax.config import default_config, differences, overridden
 from soar_jax.config.settings import SETTINGS
 from soar_jax.data.video_sets import VideoSet
 from soar_jax.experiment.workdir import RESUMABLE_KEYS, Workdir
@@ -20,11 +21,16 @@ def baseline_config(config: ConfigDict) -> ConfigDict:
     return _with_exposure_of(default_config(), config)
 
 
-def inheriting(config: ConfigDict) -> ConfigDict:
-    """Returns the settings of the run in config.finetune.baseline, with the outliers and fine-tuning of `config`."""
+def inheriting(config: ConfigDict, overrides: Mapping[str, str]) -> ConfigDict:
+    """Returns the settings of any run in config.finetune.baseline, with the outliers and fine-tuning of `config`.
+
+    The `overrides`, which the user gave by name, win over that run's.
+    """
+    if not config.finetune.baseline:
+        return config
     inherited = _with_exposure_of(config, Workdir(config.finetune.baseline).read().config)
     inherited.extension = config.extension  # code runs only when it is asked for, since the run may be someone else's
-    return inherited
+    return overridden(inherited, overrides)
 
 
 def check_baseline(baseline: Workdir, folder: Workdir, config: ConfigDict, train: VideoSet) -> str:

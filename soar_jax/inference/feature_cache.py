@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import math
 import os
+import re
 import zlib
 from collections.abc import Generator, Iterator, Sequence
 from pathlib import Path
@@ -43,6 +44,7 @@ class FeatureCache:
 
     def __init__(self) -> None:
         self._folder = cache_dir("features")
+        self._tally = self._folder / "written"  # bytes since the last trimming, a line for each pass
         self._limit = _limit_in_bytes()
         self._written = 0
 
@@ -72,12 +74,26 @@ class FeatureCache:
                 scratch.write_bytes(_checksum(key, tensors) + tensors)
             self._written += sum(values.nbytes for values in features.values())
         if self._written > _SLACK * self._limit:
-            self.trim()
+            self._trim()
 
-    def trim(self) -> None:
-        """Deletes the entries that were used longest ago, until the rest are within the limit."""
+    def close(self) -> None:
+        """Adds what was written to the tally of all processes, and trims if that has grown enough.
+
+        Counting a large folder takes seconds, which a few new videos should not cost.
+        """
         if not self._written:
             return
+        with self._tally.open("a+") as tally:
+            tally.write(f"{self._written}\n")
+            tally.seek(0)
+            written = sum(map(int, re.findall(r"\d+", tally.read())))
+        self._written = 0
+        if written > _SLACK * self._limit:
+            self._trim()
+
+    def _trim(self) -> None:
+        """Deletes the entries that were used longest ago, until the rest are within the limit."""
+        self._tally.unlink(missing_ok=True)
         self._written = 0
         entries = []
         for path in self._folder.glob("*/[!.]*"):
@@ -138,7 +154,7 @@ def encode_videos(
     try:
         yield from map(features_of, rows)
     finally:
-        cache.trim()
+        cache.close()
 
 
 def _limit_in_bytes() -> float:

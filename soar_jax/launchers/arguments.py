@@ -25,7 +25,8 @@ def parse(parser: argparse.ArgumentParser, arguments: Sequence[str] | None) -> a
         training.add_argument(name, required=True)
     try:
         overrides, rest = split_overrides(options.training)
-        check_choices(overridden(load_config(training.parse_args(rest, options).config), overrides))
+        options.settings = overridden(load_config(training.parse_args(rest, options).config), overrides)
+        check_choices(options.settings)
     except SoarError as error:
         parser.error(str(error))
     return options

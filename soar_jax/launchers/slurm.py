@@ -6,6 +6,7 @@ import subprocess
 import sys
 from collections.abc import Sequence
 
+from soar_jax.config import default_config
 from soar_jax.launchers.arguments import CHECKOUT, parse
 from soar_jax.runtime.stopping import FAILED, FAILURE_MARK, INTERRUPTED
 
@@ -38,8 +39,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     parser.add_argument("--sbatch", action="append", default=[], help="passed on, as in --sbatch=--partition=gpu")
     options = parse(parser, arguments)
 
-    often = f"--config.train.checkpoint_minutes={_CHECKPOINT_MINUTES}"  # the user's own comes later, and wins
-    training = [sys.executable, str(CHECKOUT / "launch" / "train.py"), often, "--distributed", *options.training]
+    is_usual = options.settings.train.checkpoint_minutes == default_config().train.checkpoint_minutes
+    often = [f"--config.train.checkpoint_minutes={_CHECKPOINT_MINUTES}"] if is_usual else []
+    training = [sys.executable, str(CHECKOUT / "launch" / "train.py"), *often, "--distributed", *options.training]
     script = _SCRIPT.format(
         retries=options.retries,
         failed=FAILED,

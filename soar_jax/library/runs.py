@@ -7,9 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from soar_jax.config import config_name, load_config, overridden
-from soar_jax.experiment.evaluate import evaluate as evaluate_run
-from soar_jax.experiment.exports.measuring import evaluate_export
-from soar_jax.experiment.exports.opening import is_export
+from soar_jax.experiment.exports.measuring import evaluate_folder
 from soar_jax.experiment.finetuning import inheriting
 from soar_jax.experiment.train import train_and_evaluate
 from soar_jax.inference.model import Model, load
@@ -46,9 +44,7 @@ def train(
     if is_remote(folder) and not all(isinstance(each, str | os.PathLike | None) for each in sets.values()):
         raise SoarError(f"{folder} is in a bucket, and cannot keep a list of videos. Pass a source, such as a table.")
     sources = _sources(sets, Path(folder, _GIVEN), fps)
-    if overridden(chosen, sources).finetune.baseline:
-        chosen = overridden(inheriting(chosen), overrides | sources)
-    train_and_evaluate(chosen, str(folder))
+    train_and_evaluate(inheriting(overridden(chosen, sources), overrides | sources), str(folder))
     return load(folder)
 
 
@@ -69,7 +65,7 @@ def evaluate(
     path = str(model.path) if isinstance(model, Model) else os.fspath(model)
     with tempfile.TemporaryDirectory() as scratch:
         sources = _sources({"test": test, "unknown": unknown, "recordings": recordings}, Path(scratch), fps)
-        metrics = (evaluate_export if is_export(path) else evaluate_run)(path, _spelt(settings) | sources)
+        metrics = evaluate_folder(path, _spelt(settings) | sources)
     assert metrics is not None
     return metrics
 

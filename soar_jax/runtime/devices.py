@@ -12,6 +12,7 @@ import numpy as np
 from jax.sharding import AxisType, Mesh, NamedSharding
 
 from soar_jax.runtime.errors import SoarError
+from soar_jax.runtime.storage import is_remote
 
 _CACHE_BYTES = 2**31
 _DEVICE_FILES = Path("/dev")
@@ -87,5 +88,5 @@ def keep_compilations(folder: str, bounded: bool) -> None:
         jax.config.update("jax_compilation_cache_dir", folder)
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
         jax.config.update("jax_compilation_cache_max_size", _CACHE_BYTES if bounded else -1)
-        if "://" in folder:  # XLA would put its own GPU caches there too, and cannot reach a bucket
+        if is_remote(folder):  # XLA would put its own GPU caches there too, and cannot reach a bucket
             jax.config.update("jax_persistent_cache_enable_xla_caches", "none")

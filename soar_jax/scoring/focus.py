@@ -74,9 +74,15 @@ class Stream(NamedTuple):
     def points(self, features: np.ndarray) -> np.ndarray:
         """Turns features into unit vectors, float32 [N, parts * width]."""
         # An older model knows only the first parts.
-        parts = (features[:, : len(self.centre)] - self.centre).swapaxes(0, 1)
-        parts = parts - (parts @ self.erased.swapaxes(1, 2)) @ self.erased
-        return unit(np.concatenate(unit(parts) * self.part_weights[:, None, None], axis=1))
+        parts = features[:, : len(self.centre)].astype(np.float32)
+        parts -= self.centre
+        if self.erased.size:
+            by_part = parts.swapaxes(0, 1)
+            by_part -= (by_part @ self.erased.swapaxes(1, 2)) @ self.erased
+        # Each part gets the length of its weight, and the whole that of 1, in one pass over the values.
+        lengths = np.sqrt(np.vecdot(parts, parts))
+        parts *= (unit(self.part_weights * (lengths > 0)) / (lengths + 1e-12))[..., None]
+        return parts.reshape(len(parts), self.centre.size)
 
 
 @dataclasses.dataclass(frozen=True)

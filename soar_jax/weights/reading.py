@@ -154,9 +154,10 @@ def _download(location: str) -> Path:
 
 
 def _fetch_from_hub(repository: str, revision: str | None = None) -> Path:
-    if not isinstance(huggingface_hub.try_to_load_from_cache(repository, _HUB_FILE, revision=revision), str):
-        size = huggingface_hub.hf_hub_download(repository, _HUB_FILE, revision=revision, dry_run=True).file_size
-        warn(f"Downloading {repository} from the Hugging Face hub, once: {(size or 0) / 1e6:,.0f} MB")
+    if isinstance(cached := huggingface_hub.try_to_load_from_cache(repository, _HUB_FILE, revision=revision), str):
+        return Path(cached)
+    size = huggingface_hub.hf_hub_download(repository, _HUB_FILE, revision=revision, dry_run=True).file_size
+    warn(f"Downloading {repository} from the Hugging Face hub, once: {(size or 0) / 1e6:,.0f} MB")
     return Path(huggingface_hub.hf_hub_download(repository, _HUB_FILE, revision=revision))
 
 

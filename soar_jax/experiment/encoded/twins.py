@@ -9,6 +9,7 @@ from soar_jax.data.motion.viewer import SECONDS
 from soar_jax.data.overlap import Roster
 from soar_jax.data.video_sets import VideoSet
 from soar_jax.runtime.vectors import unit
+from soar_jax.sources.twins.base import Digested
 from soar_jax.sources.twins.pasting import Pasted
 from soar_jax.sources.twins.sliding import Slid
 from soar_jax.sources.twins.stills import Stilled
@@ -36,13 +37,19 @@ class TwinPlan(NamedTuple):
         chosen = train.subset(self.rows[kind])
         if kind == FROZEN:  # the viewer freezes them
             return chosen
+
+        def digested(row: int) -> Video:
+            video = train.videos[row]
+            return video._replace(media=Digested(video.media, int(train.digests[row])))
+
         alter: dict[str, Callable[[Video, int, int], Media]] = {
             STILLED: lambda video, digest, _: Stilled(video.media, emptied=digest % 2 == 1),
-            PASTED: lambda video, _, number: Pasted(video.media, train.videos[self.backdrops[number]]),
+            PASTED: lambda video, _, number: Pasted(video.media, digested(self.backdrops[number])),
             SLID: lambda video, digest, _: Slid(video.media, _SLIDES[digest % len(_SLIDES)], SECONDS),
         }
         keys = _keys(Roster.of(chosen)).tolist()
-        twins = [video._replace(media=alter[kind](video, keys[n], n)) for n, video in enumerate(chosen.videos)]
+        originals = enumerate(map(digested, self.rows[kind]))
+        twins = [video._replace(media=alter[kind](video, keys[n], n)) for n, video in originals]
         digests = np.array([twin.media.digest() for twin in twins], np.uint64)
         return VideoSet(twins, digests, chosen.faults, np.zeros_like(digests))
 

@@ -7,8 +7,8 @@ from soar_jax.data.overlap import Roster
 from soar_jax.data.views import EvaluationViewer
 from soar_jax.experiment.encoded.base import EncodedSet
 from soar_jax.experiment.encoded.pictures import NetworkPictures, TokenPictures
-from soar_jax.experiment.evaluate import describe_sets
-from soar_jax.experiment.exports.opening import Export
+from soar_jax.experiment.evaluate import describe_sets, evaluate
+from soar_jax.experiment.exports.opening import Export, is_export
 from soar_jax.experiment.recordings import compare_timelines, known_events, read_recordings
 from soar_jax.experiment.sets import list_videos, overlaps_of
 from soar_jax.inference.model import Model
@@ -29,7 +29,12 @@ from soar_jax.video.media import Video
 _FOLDER = "evaluation"
 
 
-def evaluate_export(path: str | Path, overrides: dict[str, str]) -> dict[str, Any]:
+def evaluate_folder(path: str | Path, overrides: dict[str, str]) -> dict[str, Any] | None:
+    """Measures an export or a run, whichever the folder holds. Returns the content of metrics.json."""
+    return (_evaluate_export if is_export(path) else evaluate)(path, overrides)
+
+
+def _evaluate_export(path: str | Path, overrides: dict[str, str]) -> dict[str, Any]:
     """Writes metrics.json and report.html into the export's folder "evaluation", and returns the metrics."""
     export = Export(path, overrides, ("data.recordings",))
     judge = export.model.judge

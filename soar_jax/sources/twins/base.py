@@ -2,6 +2,7 @@
 
 import dataclasses
 
+from soar_jax.video.footage import Footage
 from soar_jax.video.media import Media
 
 
@@ -18,3 +19,16 @@ class Twin(Media):
     @property
     def stretch(self) -> tuple[float, float]:
         return self.original.stretch
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class Digested(Twin):
+    """The original, unaltered, with a digest that is known already. Twins of it need not read its file for theirs."""
+
+    known_digest: int
+
+    def open(self) -> Footage:
+        return self.original.open()
+
+    def digest(self) -> int:
+        return self.known_digest
