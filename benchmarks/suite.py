@@ -1,6 +1,7 @@
 """Runs methods on a suite of open-set tasks, and prints their figures by family.
 
 python benchmarks/suite.py FOLDER [--methods ...] [--tasks PATTERN ...] [--swap TASK] [--add TASK] [--stills]
+    [--outliers SOURCE]
 
 FOLDER holds FAMILY-K/train.csv, test.csv and unknown.csv. Each run is the command that a user would type, with
 custom:small. Calling again carries on. To compare times, set SOAR_CACHE to an empty folder and name one task.
@@ -45,7 +46,7 @@ def run(method: str, sources: dict[str, str], workdir: Path) -> dict:
     """Trains and evaluates, unless that is done. Returns metrics.json, with what the command cost under "cost"."""
     cost = workdir.with_name(f"{workdir.name}.json")
     if not cost.exists():
-        settings = {"method": method, "test.scene_bias": False} | {f"data.{part}": sources[part] for part in _PARTS}
+        settings = {"method": method, "test.scene_bias": False} | {f"data.{role}": x for role, x in sources.items()}
         flags = [f"--config.{key}={value}" for key, value in settings.items()]
         start = time.perf_counter()
         command = [sys.executable, str(_LAUNCHER), "--config=custom:small", f"--workdir={workdir}", *flags]
@@ -157,6 +158,10 @@ def main(options: argparse.Namespace) -> None:
         runs[-1] |= metrics["cost"]
         for row, pair in ablate(workdir).items() if method == "focus" else ():
             qualities[f"focus, {row}"][task.name] = pair
+        if method == "focus" and options.outliers:
+            sources = sources_of(task) | {"outliers": options.outliers}
+            exposed = run(method, sources, options.out / "focus-exposed" / task.name)
+            qualities["focus, with outliers"][task.name] = quality(exposed)
     print(tabulate(runs, "keys", "github", floatfmt=".1f"), end="\n\n")
     print(by_family("Accuracy / AUROC", qualities), by_family("Rejected known / unknown", rejections), sep="\n\n")
     for method in options.methods if options.swap else ():
@@ -177,6 +182,7 @@ if __name__ == "__main__":
     parser.add_argument("--methods", nargs="+", choices=METHODS, default=["focus", "anchored", "soar", "edl"])
     parser.add_argument("--tasks", nargs="+", default=["*-*"], metavar="PATTERN")
     parser.add_argument("--swap", metavar="TASK", help="also measure this task with swapped backgrounds")
+    parser.add_argument("--outliers", metavar="SOURCE", help="also fit focus with these outliers")
     parser.add_argument("--add", metavar="TASK", help="also time adding a class to the focus run of this task")
     parser.add_argument("--stills", action="store_true", help="also freeze and empty the test videos")
     main(parser.parse_args())

@@ -14,8 +14,9 @@ def get_config() -> ConfigDict:
     # A mirror image would turn one slide into the other.
     config.clip.update(frames=8, interval=1, sampler="centred", short_side=64, size=64, flip=False)
     config.model.update(backbone="tiny", dropout=0.1)
-    # Scene and action nearly coincide here, so at full strength the scene head stops a new network from learning.
-    config.adascls.reversal = 0.1
+    # Scene and action nearly coincide here, so the adversaries are told what the action says of the scene.
+    config.adrecon.update(balanced=True, reversal=10.0)
+    config.adascls.update(balanced=True, standardise=True, rate=0.3, guide=False)
     config.scenes.source = "given"
     config.train.update(epochs=4, batch_size=16, optimizer="adamw", learning_rate=0.003, weight_decay=0.01)
     config.train.update(schedule="cosine", warmup_epochs=0.5)

@@ -81,8 +81,8 @@ def test_scene_loss_takes_soft_labels():
     np.testing.assert_allclose(scene_loss(logits, labels, divide_by_scenes=True), [0.5 * np.log(2)], rtol=1e-6)
 
 
-def test_balancing_makes_each_classs_scenes_equally_common_and_rules_out_those_that_it_lacks():
+def test_balancing_makes_each_classs_scenes_equally_common_and_gives_their_odds():
     labels, scenes = np.repeat([0, 0, 1, 1], [900, 100, 300, 700]), np.repeat([0, 1, 1, 2], [900, 100, 300, 700])
     weights, offsets = balance_scenes(labels, np.eye(3)[scenes])
     np.testing.assert_allclose(np.bincount(3 * labels + scenes, weights)[[0, 1, 4, 5]], 500, rtol=0.01)
-    np.testing.assert_allclose(np.exp(offsets[[0, -1]]), [[1, 1, 0], [0, 1, 1]], atol=2e-3)
+    np.testing.assert_allclose(np.exp(offsets[[0, -1]]), [[0.9, 0.1, 0], [0, 0.3, 0.7]], atol=2e-3)

@@ -11,6 +11,7 @@ from torch_reference import channels_first, linear, loss_terms, scene_head, tiny
 
 from soar_jax.config import default_config, override
 from soar_jax.experiment.choices import architecture_of
+from soar_jax.losses.scene import SceneBalance
 from soar_jax.training.networks import TrainedNetworks
 from soar_jax.training.objective import objective
 
@@ -24,8 +25,10 @@ ROWS = {
     "adrecon, neither": "adascls.enabled=false adrecon.background=false adrecon.uncertainty_weighting=false",
     "adascls": "adrecon.enabled=false model.evidence=softplus",
     "adascls, no guide": "adrecon.enabled=false adascls.guide=false",
+    "balanced": "adrecon.balanced=true adascls.balanced=true adascls.standardise=true adascls.guide=false",
     "literal": "model.evidence=relu adascls.divide_by_scenes=true adascls.reversal=10",
 }
+BALANCE = SceneBalance(np.float32([0.5, 2, 0.5]), np.log(np.random.default_rng(2).dirichlet(np.ones(4), 3)))
 
 
 def dotted(state):
@@ -60,9 +63,8 @@ def differentiate(config, model, batch):
     @jax.jit
     @functools.partial(jax.grad, has_aux=True)
     def gradient(params, statistics, batch):
-        return objective(
-            nnx.merge(graph, params, statistics, copy=True), *batch, jax.random.key(0), architecture_of(config, 5, 4)
-        )
+        model = nnx.merge(graph, params, statistics, copy=True)
+        return objective(model, *batch, jax.random.key(0), architecture_of(config, 5, 4), scene_balance=BALANCE)
 
     return gradient(params, statistics, batch)
 
@@ -73,7 +75,7 @@ def test_terms_and_gradients_match_pytorch(row):
     gradients, metrics = differentiate(config, model, batch)
 
     weights = {k: torch.tensor(v).double().requires_grad_() for k, v in dotted(nnx.state(model, nnx.Param)).items()}
-    terms = loss_terms(weights, *batch, config)
+    terms = loss_terms(weights, *batch, config, BALANCE)
     adrecon, adascls = config.adrecon, config.adascls
     # Each term's weight in Eq. 8, and the factor on the share of its gradient that reaches the backbone.
     factors = {

@@ -126,7 +126,7 @@ def min_max(maps):
     return (maps - low) / (high - low)
 
 
-def loss_terms(weights, clips, labels, scenes, config):
+def loss_terms(weights, clips, labels, scenes, config, balance):
     """Eqs. 3 to 7 with no gradient reversal anywhere, from NumPy inputs.
 
     The guide loss comes twice, to tell its gradient through M, which training reverses, from that through U.
@@ -148,10 +148,14 @@ def loss_terms(weights, clips, labels, scenes, config):
         error = (F.interpolate(target, prediction.shape[2:], mode="trilinear") - prediction).abs()
         if config.adrecon.uncertainty_weighting:
             error = error * F.interpolate(uncertainty.detach()[:, None], error.shape[2:], mode="trilinear")
+        if config.adrecon.balanced:
+            error = error * torch.tensor(balance.weights).reshape(-1, 1, 1, 1, 1)
         terms["reconstruction"] = error.mean()
     if config.method == "soar" and config.adascls.enabled:
         divisor = scenes.shape[1] if config.adascls.divide_by_scenes else 1
-        terms["scene"] = F.cross_entropy(scene_head(weights, pooled), scenes) / divisor
+        read = F.batch_norm(pooled, None, None, training=True) if config.adascls.standardise else pooled
+        offsets = torch.tensor(balance.offsets) if config.adascls.balanced else 0
+        terms["scene"] = F.cross_entropy(scene_head(weights, read) + offsets, scenes) / divisor
         if config.adascls.guide:
             every_scene = scene_head(weights, cells)
             activation = min_max(torch.stack([m[..., n] for m, n in zip(every_scene, scenes.argmax(1), strict=True)]))

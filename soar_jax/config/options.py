@@ -88,6 +88,7 @@ class ReconstructionOptions:
     uncertainty_weighting: bool
     weight: float
     reversal: float
+    balanced: bool
 
 
 @dataclasses.dataclass(frozen=True)
@@ -100,6 +101,7 @@ class SceneOptions:
     guide_weight: float
     reversal: float
     divide_by_scenes: bool
+    balanced: bool
     standardise: bool
 
 

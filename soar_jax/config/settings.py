@@ -79,6 +79,7 @@ SETTINGS: dict[str, tuple[Any, Rule]] = {
     "adrecon.uncertainty_weighting": (True, _ANY),
     "adrecon.weight": (1.0, _NOT_NEGATIVE),
     "adrecon.reversal": (1.0, _NOT_NEGATIVE),
+    "adrecon.balanced": (False, _ANY),
     "adascls.enabled": (True, _ANY),
     "adascls.guide": (True, _ANY),
     "adascls.weight": (1.0, _NOT_NEGATIVE),

@@ -20,6 +20,7 @@ from soar_jax.sources.listing import named_sources
 from soar_jax.training.methods import METHODS, Method
 from soar_jax.training.networks import Architecture
 from soar_jax.training.optimizer import OPTIMIZERS
+from soar_jax.training.terms import RECONSTRUCTION
 
 _CHOICES: dict[str, Any] = {
     "model.backbone": BACKBONES,
@@ -63,7 +64,8 @@ def architecture_of(config: ConfigDict, classes: int, scenes: int = 0) -> Archit
 
 def uses_scenes(config: ConfigDict) -> bool:
     """Tells whether a loss term needs scene labels."""
-    return any(term.needs_scenes for term in architecture_of(config, classes=2).terms)
+    terms = architecture_of(config, classes=2).terms
+    return any(term.needs_scenes for term in terms) or (config.adrecon.balanced and RECONSTRUCTION in terms)
 
 
 def can_be_stored(config: ConfigDict) -> bool:

@@ -190,7 +190,8 @@ def _batches(inputs: Inputs, scenes: np.ndarray | None, first: int) -> Generator
     train = inputs.parts["train"]
     outliers = list(inputs.outliers.values())
     labels = np.array(class_numbers([video.label for video in train.videos], inputs.run.classes), np.int32)
-    balance = balance_scenes(labels, scenes) if scenes is not None and config.adascls.balanced else None
+    is_balanced = config.adrecon.balanced or config.adascls.balanced
+    balance = balance_scenes(labels, scenes) if scenes is not None and is_balanced else None
     options = LoaderOptions.of(config)
     known = known_batches(train, options, first)
     outlying = outlier_batches(outliers, options, first)

@@ -10,27 +10,25 @@ import optax
 from soar_jax.losses.maps import normalise
 
 _ADDED_VIDEOS = 0.5  # to each pair of class and scene, so that one stray video does not get a huge weight
-_UNSEEN = 1e-3  # how likely a scene is taken to be in a class that it never occurs in
 
 
 class SceneBalance(NamedTuple):
-    """Makes the scene loss that of a set in which the class says nothing of the scene.
+    """What the class says of the scene, in the forms in which the two adversaries discount it.
 
-    Without it, the surest way to hide a scene that follows the class is to hide the class.
+    Without that, the surest way to hide a scene that follows the class is to hide the class.
     """
 
     weights: Any  # [videos], with a mean of 1: they make the scenes of each class equally common
-    offsets: Any  # [videos, N]: added to the logits, they rule out the scenes that a class lacks
+    offsets: Any  # [videos, N]: log p(scene | class). Added to the logits, they leave only the rest to be learned
 
 
 def balance_scenes(labels: np.ndarray, scenes: np.ndarray) -> SceneBalance:
     """Computes the balance of a training set from its class numbers [videos] and soft scene labels [videos, N]."""
-    counts = np.zeros((labels.max() + 1, scenes.shape[1]))
+    counts = np.full((labels.max() + 1, scenes.shape[1]), _ADDED_VIDEOS)
     np.add.at(counts, labels, scenes)
-    shares = (counts + _ADDED_VIDEOS) / (counts + _ADDED_VIDEOS).sum(1, keepdims=True)
-    weights = 1 / (shares[labels] * scenes).sum(1)
-    offsets = np.log(counts.clip(_UNSEEN, 1)).astype(np.float32)
-    return SceneBalance((weights / weights.mean()).astype(np.float32), offsets[labels])
+    shares = (counts / counts.sum(1, keepdims=True))[labels]
+    weights = 1 / (shares * scenes).sum(1)
+    return SceneBalance((weights / weights.mean()).astype(np.float32), np.log(shares).astype(np.float32))
 
 
 def scene_loss(logits: jax.Array, labels: jax.Array, divide_by_scenes: bool = False) -> jax.Array:

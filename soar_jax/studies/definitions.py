@@ -99,7 +99,7 @@ STUDIES: dict[str, dict[str, Row] | Callable[[ConfigDict], dict[str, Row]]] = {
     "table6": {
         "EDL": Row(_EDL),
         "Scene loss": Row(_ADASCLS | {"adascls.guide": False}),
-        "with guide loss": Row(_ADASCLS),
+        "with guide loss": Row(_ADASCLS | {"adascls.guide": True}),
     },
     # The atypical-video paper: its Table 2, that table without the public data sets, and its Tables 3 to 5.
     "atypical": _atypical,

@@ -33,7 +33,7 @@ class Forward(NamedTuple):
     clips: jax.Array  # [B, T, H, W, 3], normalised
     labels: jax.Array  # [B]
     scenes: jax.Array | None  # [B, N] soft scene labels, if a term needs them
-    scene_balance: SceneBalance | None  # with adascls.balanced
+    scene_balance: SceneBalance | None  # with adrecon.balanced or adascls.balanced
     feature_map: jax.Array  # [B, T', H', W', D']; as in DEAR, SlowFast's slow path and TPN's third stage
     final_map: jax.Array  # [B, T', H', W', D], which the classifier reads
     side_map: jax.Array | None  # TPN's, for its auxiliary classifier
@@ -109,7 +109,11 @@ def _reconstruction(forward: Forward) -> Losses:
     prediction = forward.auxiliary(reverse_gradient(forward.final_map, options.reversal), train=True)
     target = temporal_median(forward.clips) if options.background else forward.clips
     weighting = forward.uncertainty_map() if options.uncertainty_weighting else None
-    return {"reconstruction": (options.weight, reconstruction_loss(prediction, target, weighting))}
+    losses = reconstruction_loss(prediction, target, weighting)
+    if options.balanced:
+        assert forward.scene_balance
+        losses *= forward.scene_balance.weights
+    return {"reconstruction": (options.weight, losses)}
 
 
 def _scene(forward: Forward) -> Losses:
@@ -131,9 +135,11 @@ def _scene(forward: Forward) -> Losses:
         losses["guide"] = options.guide_weight, guide_loss(forward.uncertainty_map(), activation_map)
     else:
         logits = forward.auxiliary(hidden.astype(dtype))
-    weights, offsets = forward.scene_balance or (1.0, 0.0)
-    losses["scene"] = options.weight, weights * scene_loss(logits + offsets, forward.scenes, options.divide_by_scenes)
     losses["scene_accuracy"] = None, logits.argmax(-1) == scene
+    if options.balanced:
+        assert forward.scene_balance
+        logits += forward.scene_balance.offsets
+    losses["scene"] = options.weight, scene_loss(logits, forward.scenes, options.divide_by_scenes)
     return losses
 
 
