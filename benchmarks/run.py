@@ -1,9 +1,11 @@
 """Our training step, inference and loader beside their PyTorch and MMAction2 equivalents, in one run.
 
 python benchmarks/run.py [--json] [--quick] [--videos=FOLDER] [parity] [model] [encoder] [loader] [backbones] [batches]
+python benchmarks/run.py end_to_end --workdir=RUN --videos=FOLDER
 
-None of these parts downloads anything. On an accelerator, `parity` first checks its values against the CPU's. The
-loader needs the package with its bench extra, and the rest only JAX, Flax, Optax, PyTorch and `transformers`.
+Only `end_to_end` downloads anything, namely V-JEPA 2. On an accelerator, `parity` first checks its values against the
+CPU's. `loader` and `end_to_end` need the package with its bench extra, and the rest only JAX, Flax, Optax, PyTorch
+and `transformers`.
 """
 
 import argparse
@@ -22,7 +24,8 @@ from timing import Case, Result, race
 _FRAMES = {"i3d_r50": 32, "r3d_50": 8, "tsm_r50": 8, "slowfast_r50": 32, "tpn_r50": 8, "resnet18": 8}
 _AGREEMENT = {"float32": 1e-3, "bfloat16": 5e-2}  # of the first loss, or of the logits' norm
 _USUAL_PARTS = ("parity", "model", "encoder", "loader")
-_PARTS = (*_USUAL_PARTS, "backbones", "batches")
+_PARTS = (*_USUAL_PARTS, "backbones", "batches", "end_to_end")
+_OUR_VIDEOS, _PROBED_VIDEOS = 12, 1  # in a turn
 
 
 def say(text: str) -> None:
@@ -102,6 +105,26 @@ def compare_encoders(clips: int, machine: Result, thorough: bool, rounds: int) -
     return {"contenders": results, "fastest": best, "speedup": speedup}
 
 
+def compare_end_to_end(workdir: Path, videos: Path, machine: Result, rounds: int) -> Result:
+    precision = "bfloat16" if machine["has_bfloat16"] else "float32"
+    settings = {"ours": "ours malloc", f"transformers {precision}, and a probe": f"malloc {precision}"}
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "run").symlink_to(workdir.absolute())
+        Path(folder, "videos").mkdir()
+        files = sorted(path for path in videos.absolute().rglob("*") if path.suffix.lower() in (".avi", ".mp4"))
+        for number, path in enumerate(files[:_OUR_VIDEOS]):
+            Path(folder, "videos", f"{number}{path.suffix}").symlink_to(path)
+        case = Case("end_to_end", clips=_PROBED_VIDEOS, folder=folder)
+        cases = {name: dataclasses.replace(case, setting=words) for name, words in settings.items()}
+        results = race({name: ("probe_contender.py", case) for name, case in cases.items()}, rounds)
+    say(f"\nend to end: from the files of {videos} to answers")
+    ours, theirs = seconds = [result["seconds"] / result["value"] for result in results.values()]
+    for name, each in zip(results, seconds, strict=True):
+        say(f"  {name:42} {each:7.3f} s a video")
+    say(f"  {theirs / ours:.1f}x.")
+    return {"contenders": results, "speedup": theirs / ours}
+
+
 def compare_values(device: str) -> None:
     say(f"\nparity: the relative error of {device} against the CPU")
     rows = check_parity()
@@ -156,11 +179,14 @@ def main() -> None:
     parser.add_argument("--quick", action="store_true", help="leave out torch.compile, which takes minutes")
     parser.add_argument("--rounds", type=int, default=7, help="timed turns of each contender (default: 7)")
     parser.add_argument("--videos", type=Path, help="a folder of videos for the loader (default: generated ones)")
+    parser.add_argument("--workdir", type=Path, help="a run of the method focus, for end_to_end")
     options = parser.parse_args()
     if set(parts := options.parts or _USUAL_PARTS) - set(_PARTS) or options.rounds < 1:
         parser.error(f"the parts are {', '.join(_PARTS)}, and there is at least one round")
     if not options.videos and "SOAR_TEST_DATA" in os.environ:
         options.videos = Path(os.environ["SOAR_TEST_DATA"], "data", "originals", "ucf101")
+    if "end_to_end" in parts and not (options.workdir and options.videos):
+        parser.error("end_to_end needs --workdir and --videos")
 
     machine = race({"probe": ("jax_contender.py", Case("matmul"))}, 1)["probe"]
     gpu = machine["platform"] != "cpu"
@@ -177,6 +203,8 @@ def main() -> None:
         }
     if "encoder" in parts:
         results["encoder"] = compare_encoders(16 if gpu else 4, machine, not options.quick, options.rounds)
+    if "end_to_end" in parts:
+        results["end_to_end"] = compare_end_to_end(options.workdir, options.videos, machine, options.rounds)
     if "loader" in parts and all(importlib.util.find_spec(module) for module in ("decord", "soar_jax")):
         results["loader"] = compare_loaders(options.videos, options.rounds)
     elif "loader" in parts:
