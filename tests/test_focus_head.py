@@ -90,6 +90,21 @@ def test_a_new_class_of_five_beside_classes_of_sixty_is_found():
     assert (judge(head, around(labels, 1, 1.5), around(labels, 2, 1.5, parts=2))[1] < -0.8).all()  # its own videos
 
 
+def test_outliers_move_no_centre_and_stay_out_of_the_context():
+    known = np.repeat([0, 1, 2], 8)
+    features = np.random.default_rng(0).normal(size=(34, 3, 12)).astype(np.float32)
+    features[24:] += 5
+    no, labels = np.zeros(34, bool), np.r_[known, [OUTLIER] * 10]
+    head, _ = fit_focus(Rows(features, features, no, labels, np.arange(34), no, ~no), 3, features[:0], None)
+    for stream in head.streams.values():
+        np.testing.assert_allclose(stream.centre, features[:24].mean(0), atol=1e-5)
+    assert {name: len(stream.landmarks) for name, stream in head.streams.items()} == {
+        "appearance": 34,
+        "context": 24,
+        "flow": 34,
+    }
+
+
 def test_outliers_raise_the_auroc_against_their_like():
     def mixed(kinds, seed, parts):
         return (around(kinds, seed, 1, parts) + around([5] * len(kinds), seed + 50, 1, parts)) / 2

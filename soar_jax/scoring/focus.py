@@ -5,6 +5,7 @@ Views in which nothing moves have a stream of their own, which exists only if a 
 """
 
 import dataclasses
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple, Self
 
@@ -49,6 +50,7 @@ class _Targets(NamedTuple):
     labels: np.ndarray  # [N]
     is_twin: np.ndarray  # [N]
     is_fitted: np.ndarray  # [N]
+    is_typical: np.ndarray  # [N]: their mean is the centre
     folds: np.ndarray  # [N]
     classes: int
 
@@ -183,17 +185,20 @@ def fit_focus(rows: Rows, classes: int, frozen: np.ndarray, mirror: Mirror | Non
     folds = make_folds(rows.labels, rows.groups)
     streams, held_out = {}, {}
 
-    def fit(name: str, chosen: np.ndarray, labels: np.ndarray, is_fitted: np.ndarray, **how: Any) -> None:
-        targets = _Targets(labels, rows.is_twin, is_fitted, folds, classes)
+    def fit(name: str, chosen: np.ndarray, labels: np.ndarray, is_typical: np.ndarray, **how: Any) -> None:
+        targets = _Targets(labels, rows.is_twin, rows.is_fitted, is_typical, folds, classes)
         features = getattr(rows, _INPUTS[name])
         streams[name], held_out[name] = _fit_stream(features, np.flatnonzero(chosen), targets, **how)
 
     flow_weight, moving = 0.5, ~rows.is_still
     if (judged := known & moving).any():
-        fit("appearance", moving, rows.labels, rows.is_fitted, parts=_APPEARANCE_PARTS, frozen=frozen)
-        unaltered = moving & ~(rows.is_twin & rows.is_fitted)
-        fit("context", unaltered, rows.labels, rows.is_fitted, parts=_APPEARANCE_PARTS)
-        fit("flow", moving, rows.labels, rows.is_fitted, parts=_FLOW_PARTS, mirror=mirror)
+        # Outliers would pull the centre away, and make the known videos look more alike.
+        fit_moving = functools.partial(fit, labels=rows.labels, is_typical=judged)
+        fit_moving("appearance", moving, parts=_APPEARANCE_PARTS, frozen=frozen)
+        # Outliers in the context would count against the known videos that share their scenes.
+        unaltered = moving & (rows.labels != OUTLIER) & ~(rows.is_twin & rows.is_fitted)
+        fit_moving("context", unaltered, parts=_APPEARANCE_PARTS)
+        fit_moving("flow", moving, parts=_FLOW_PARTS, mirror=mirror)
         errors = {name: _error(outputs[judged], rows.labels[judged]) for name, outputs in held_out.items()}
         # Cross-validation cannot see that appearance leans on the scene, so appearance must win by a clear margin.
         looks = (1 - _CONTEXT_SHARE) * errors["appearance"] + _CONTEXT_SHARE * errors["context"]
@@ -201,7 +206,7 @@ def fit_focus(rows: Rows, classes: int, frozen: np.ndarray, mirror: Mirror | Non
         flow_weight = max(odds / (1 + odds), _LEAST_FLOW_WEIGHT)
     if motionless.any():
         labels = np.where(known & motionless[rows.labels], rows.labels, OUTLIER)
-        fit("still", rows.is_still, labels, rows.is_fitted, parts=_STILL_PARTS)
+        fit("still", rows.is_still, labels, rows.is_still & ~rows.is_twin, parts=_STILL_PARTS)
 
     head = FocusHead(streams, flow_weight, 1.0, motionless, _CONTEXT_SHARE)
     outputs = head.combine(held_out, rows.appearance, rows.is_still)["logits"][known, 0]
@@ -225,9 +230,9 @@ def _fit_stream(
     mirror: Mirror | None = None,
 ) -> tuple[Stream, np.ndarray]:
     """Fits a stream to the rows with the `chosen` numbers. Also returns held-out outputs [N, C], 0 for other rows."""
-    labels, is_twin, is_fitted, folds, classes = targets
+    labels, is_twin, is_fitted, is_typical, folds, classes = targets
     real = chosen[~is_twin[chosen]]
-    centre = features.mean(0, dtype=np.float32, where=np.isin(np.arange(len(labels)), real)[:, None, None])
+    centre = features.mean(0, dtype=np.float32, where=is_typical[:, None, None])
     erased = _still_directions(features[:0] if frozen is None else frozen)
     stream = Stream(centre, np.array(parts[: len(centre)], np.float32), erased)
     # More videos show both directions by themselves.

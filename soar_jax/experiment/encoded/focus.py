@@ -37,7 +37,7 @@ from soar_jax.sources.classes import class_numbers
 from soar_jax.video.media import Video
 from soar_jax.weights.reading import read_weights
 
-_RECIPE = 2  # raise it when the same videos give another head, so that an update keeps the model from before
+_RECIPE = 3  # raise it when the same videos give another head, so that an update keeps the model from before
 
 
 class FocusRun(EncodedRun):
