@@ -14,7 +14,6 @@ from soar_jax.training import checkpoints
 
 SETTINGS = {
     "adascls.enabled": False,
-    "adrecon.balanced": False,
     "data.calibration": "",
     "calibration.score": "",
     "clip.frames": 4,

@@ -19,6 +19,7 @@ from soar_jax.training.optimizer import learning_rate, make_optimizer
     "name",
     [
         "demo",
+        "demo:biased",
         "custom",
         "custom:small",
         "mimetics",

@@ -88,7 +88,7 @@ def strange(count, rng):
 
 def trained(**settings):
     """Yields for each seed a function from clips to logits and features."""
-    config = load_config("demo")
+    config = load_config("demo:biased")
     config.model.backbone = "dense"
     config.clip.update(frames=2, short_side=SIDE, size=SIDE)
     config.train.update(epochs=4, batch_size=BATCH, microbatch_size=2 * BATCH)

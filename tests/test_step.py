@@ -19,8 +19,6 @@ from soar_jax.video.colour import Colours, colour_matrix
 
 def make_learner(device_count, scenes=3, **settings):
     config = load_config("demo")
-    config.adrecon.update(balanced=False, reversal=1.0)
-    config.adascls.update(balanced=False, standardise=False, rate=1.0, guide=True, reversal=0.1)
     config.clip.update(frames=4, short_side=32, size=32)
     config.train.update(optimizer="sgd", learning_rate=0.1, warmup_epochs=0.0, batch_size=8, microbatch_size=4)
     config.update_from_flattened_dict(settings)
