@@ -21,7 +21,7 @@ from soar_jax.runtime.storage import cache_dir, file_digest
 from soar_jax.sources.listing import read_source
 
 _FRAMES, _SHORT_SIDE, _SIDE = 16, 292, 256  # as its video processor has them
-_MEAN, _DEVIATION = np.float32([0.485, 0.456, 0.406]), np.float32([0.229, 0.224, 0.225])
+_MEAN, _DEVIATION = np.array([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]], np.float32)
 
 
 @functools.cache

@@ -116,7 +116,9 @@ def main(data: Path, seeds: int, folder: Workdir) -> None:
     inputs = read_inputs(base := configured(data, {}), folder)
     train, classes = inputs.parts["train"], inputs.run.classes
     test, unknown = inputs.tested["test"].videos, inputs.tested["unknown/unknown"].videos
-    labels, truth = (np.int32(class_numbers([video.label for video in each], classes)) for each in (train.videos, test))
+    labels, truth = (
+        np.array(class_numbers([video.label for video in each], classes), np.int32) for each in (train.videos, test)
+    )
     assert inputs.network
     scenes = inputs.network.labels(train, inputs.run.parts["train"])
     viewer = EvaluationViewer.of(base)
