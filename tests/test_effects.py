@@ -30,6 +30,7 @@ SIDE, STEPS, BATCH = 8, 400, 32
 SEEDS = range(3)
 AT_HOME = 0.5  # of the training clips
 PATTERNS = np.random.default_rng(0).choice([-1, 1], (4, 2, SIDE, SIDE))  # of brightness, one for each action
+MARK = np.random.default_rng(1).choice([-1, 1], (2, SIDE, SIDE))
 TINTS = np.array([[-1, -1], [-1, 1], [1, -1], [1, 1]])  # of colour, one for each scene
 
 
@@ -80,10 +81,9 @@ def known(count, rng, at_home=0.0):
 
 
 def strange(count, rng):
-    """Each is one action with a third of its pixels inverted."""
+    """Each is a known action with a foreign mark, which nothing in the known clips teaches to look for."""
     patterns = PATTERNS[rng.integers(len(PATTERNS), size=count)]
-    signs = np.where(rng.random(patterns.shape) < 1 / 3, -1, 1)
-    return clips_of(signs * patterns, rng.integers(len(TINTS), size=count), rng)
+    return clips_of(patterns + MARK, rng.integers(len(TINTS), size=count), rng)
 
 
 def trained(**settings):
@@ -141,7 +141,7 @@ def test_training_learns(plain):
 def test_exposure_raises_the_auroc_over_a_control():
     control = measured(method="edl", **{"data.outliers": "given", "exposure.weight": 0.0})
     exposed = measured(method="edl", **{"data.outliers": "given"})
-    assert (1 - exposed["auroc"] < 0.5 * (1 - control["auroc"])).all()
+    assert (exposed["auroc"] - control["auroc"]).min() > 0.2
     assert exposed["accuracy"].min() > 0.95
 
 

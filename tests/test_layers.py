@@ -74,7 +74,7 @@ def test_each_lowering_equals_a_3d_convolution(shape, kernel, stride, platform, 
 
 @pytest.mark.parametrize("platform", ["cuda", "tpu"])
 def test_accelerators_get_native_convolution_gradients(platform, monkeypatch):
-    monkeypatch.setattr(conv2d, "_FEWEST_PRODUCTS", 0)
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
     gradient = jax.jit(jax.grad(lambda x, w: conv3d(x, w, (1, 2, 2)).sum(), argnums=(0, 1)))
     lowered = gradient.trace(jnp.ones((2, 4, 8, 8, 8)), jnp.ones((3, 3, 3, 8, 8))).lower(lowering_platforms=(platform,))
     assert lowered.as_text().count("stablehlo.convolution") == 2
