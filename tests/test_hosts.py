@@ -72,7 +72,8 @@ def test_two_hosts_survive_a_signal_and_a_death_and_end_as_one_process_does(
 
     statuses, outputs = pod(here, *arguments, signals=("", "3:SIGKILL"))
     waited = time.time() - (tmp_path / "pod" / "log.jsonl").stat().st_mtime
-    assert statuses == [76, -9] and waited < 90 and FAILURE_MARK not in outputs[0], outputs
+    # JAX may abort the survivor before it can exit by itself. Launchers retry after both.
+    assert statuses in ([76, -9], [-6, -9]) and waited < 90 and FAILURE_MARK not in outputs[0], outputs
 
     statuses, outputs = pod(here, *arguments)
     assert statuses == [0, 0] and "Resuming from step" in outputs[0] and "Accuracy" not in outputs[1], outputs
